@@ -1,0 +1,57 @@
+"""What the subcommands share."""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ..filters import resize
+from ..io.photo import Photo
+from ..io.volume import Volume
+from ..pictures import bias_rows, colour, grey, signed
+from ..pipelines.restoration import EDARestorationPipeline
+from ..tasks import Task
+from ..tasks.metal import Stack
+
+PREVIEW_TITLES = ("before", "removed", "after")
+
+
+def load_pipeline(args: argparse.Namespace) -> EDARestorationPipeline:
+    pipeline = EDARestorationPipeline.from_pretrained(args.model)
+    pipeline.set_progress_bar_config(disable=True)
+    pipeline.scheduler.set_timesteps(args.steps)
+    if args.threshold is not None:
+        if "threshold" not in pipeline.task.config:
+            raise ValueError(f"--threshold is for CT models, and {args.model} is not one")
+        pipeline.task.register_to_config(threshold=args.threshold)
+    try:
+        return pipeline.to(args.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except (AssertionError, RuntimeError) as error:
+        raise ValueError(f"cannot use the device {args.device}: {error}") from error
+
+
+def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
+    for path in paths:
+        if path.exists() and not overwrite:
+            raise FileExistsError(f"{path} exists: pass --overwrite to replace it")
+
+
+def preview_rows(task: Task, before: Any, removed: Any, after: Any) -> list[list[Image.Image]]:
+    """Pictures to go under PREVIEW_TITLES."""
+    if task.medium == "photo":
+        start, end = (Photo.of(image).tensor() for image in (before, after))
+        size = [max(1, round(n * 512 / start.shape[3])) for n in start.shape[2:]]
+        start, end = resize(start, size)[0], resize(end, size)[0]
+        return [[colour(start), signed((start - end).mean(0).numpy(), 0.4), colour(end)]]
+    volumes = [Volume.of(image) for image in (before, removed, after)]
+    if task.modality == "CT":
+        stack = Stack(volumes[0], None, np.inf)
+        start, artifact, end = (stack.slices(volume.data)[0].swapaxes(1, 2)[:, ::-1, ::-1] for volume in volumes)
+        worst = max(range(len(artifact)), key=lambda index: np.abs(artifact[index]).sum())
+        return [[grey(start[worst], -300, 400), signed(artifact[worst], 300), grey(end[worst], -300, 400)]]
+    start, field, end = (volume.upright(volume.data)[..., 0] for volume in volumes)
+    return bias_rows(start, field, end, [volumes[0].spacing[axis] for axis in volumes[0].orientation[0]])

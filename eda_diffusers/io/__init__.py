@@ -1,0 +1,1 @@
+"""Users' files and arrays. Nothing here knows a model."""

@@ -1,0 +1,98 @@
+"""Finds training and test examples: degraded and clean images, with masks where there are any."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+Example = dict[str, Any]
+""""name", and a path or a file's bytes under "degraded", "clean" and "mask"; a "scene" groups near duplicates."""
+
+ROLES = ("degraded", "clean", "mask")
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".nii", ".nii.gz", ".mgz", ".nrrd", ".mha", ".dcm")
+# Ours, ISTD's and SRD's.
+_LAYOUTS = (
+    ("degraded", "clean", "mask"),
+    ("train_A", "train_C", "train_B"),
+    ("test_A", "test_C", "test_B"),
+    ("shadow", "shadow_free", "shadow_mask"),
+)
+_ROLE_ENDING = re.compile(r"_(no_shadow|free)$")
+
+
+def list_images(folder: Path) -> list[Path]:
+    """The image files below a folder, without hidden ones."""
+    if not folder.is_dir():
+        raise FileNotFoundError(f"{folder} is not a folder")
+    found = (path for path in folder.rglob("*") if path.name.lower().endswith(_SUFFIXES) and path.is_file())
+    return sorted(path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts))
+
+
+def _by_name(folder: Path) -> dict[str, Path]:
+    named: dict[str, Path] = {}
+    for path in list_images(folder):
+        name = _ROLE_ENDING.sub("", re.sub(r"(\.nii)?\.\w+$", "", path.relative_to(folder).as_posix()))
+        if named.setdefault(name, path) != path:
+            raise ValueError(f"{named[name]} and {path} have the same name, so they cannot be paired")
+    return named
+
+
+def _from_folders(root: Path, layout: Sequence[str]) -> list[Example]:
+    files = {role: _by_name(root / name) for role, name in zip(ROLES, layout, strict=True) if (root / name).is_dir()}
+    names = sorted(set().union(*files.values()))
+    lacking = [f"{name} has no {role} image" for name in names for role in files if name not in files[role]]
+    refuse(lacking)
+    return [{"name": name, **{role: found[name] for role, found in files.items()}} for name in names]
+
+
+def _from_dataset(dataset: Any, columns: Sequence[str]) -> list[Example]:
+    from datasets import Image
+
+    present = {role: column for role, column in zip(ROLES, columns, strict=True) if column in dataset.column_names}
+    if "clean" not in present:
+        raise ValueError(f"the data has no column {columns[1]!r}, only {', '.join(dataset.column_names)}")
+    for column in present.values():  # Undecoded, since the datasets library reduces 16-bit colour to 8 bits.
+        dataset = dataset.cast_column(column, Image(decode=False))
+    examples = []
+    for number, row in enumerate(dataset):
+        cells = {role: row[column] for role, column in present.items() if row[column]}
+        name = Path(next(iter(cells.values()), {}).get("path") or f"row {number}").stem
+        files = {role: cell["bytes"] or Path(cell["path"]) for role, cell in cells.items()}
+        examples.append({"name": name, "scene": row.get("scene"), **files})
+    refuse([f"{e['name']} has no {role} image" for e in examples for role in present.keys() - e.keys() - {"mask"}])
+    return examples
+
+
+def find_examples(
+    folder: Path | None, dataset_name: str | None = None, columns: Sequence[str] = ROLES, split: str = "train"
+) -> list[Example]:
+    """From a Hub dataset, an imagefolder with metadata, paired folders, or else a folder of clean images."""
+    if dataset_name is not None:
+        from datasets import load_dataset
+
+        return _from_dataset(load_dataset(dataset_name, split=split), columns)
+    if folder is None:
+        return []
+    folder = next((part for part in (folder / split, folder / split.title()) if part.is_dir()), folder)
+    if any(folder.glob("metadata.*")):
+        from datasets import load_dataset
+
+        files = [str(path) for path in (*list_images(folder), *folder.glob("metadata.*"))]
+        return _from_dataset(load_dataset("imagefolder", data_files=files, split="train"), columns)
+    for layout in (columns, *_LAYOUTS):
+        if (folder / layout[0]).is_dir() and (folder / layout[1]).is_dir():
+            return _from_folders(folder, layout)
+    if not (paths := list_images(folder)):
+        raise ValueError(f"{folder} holds no images")
+    return [{"name": path.relative_to(folder).as_posix(), "clean": path} for path in paths]
+
+
+def check_same_size(degraded: Any, clean: Any) -> None:
+    if degraded.shape != clean.shape:
+        raise ValueError(f"the degraded image has shape {tuple(degraded.shape)} and the clean one {tuple(clean.shape)}")
+
+
+def refuse(problems: Sequence[str]) -> None:
+    """Raises one error that names every problem, if there are any."""
+    if problems:
+        raise ValueError(f"{len(problems)} unusable examples: {'; '.join(problems)}")

@@ -1,0 +1,103 @@
+"""A photo in memory, whatever form it came in, and the way back to that form."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from .photo_files import open_photo
+
+_PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "I;16", "I;16B", "I;16L", "F")
+
+
+@dataclass
+class Photo:
+    pixels: np.ndarray
+    """(H, W, C), upright, in its own type. It may share memory with the caller's array: never write to it."""
+    source: Any
+
+    @classmethod
+    def of(cls, source: Any) -> "Photo":
+        """From a path, a file's bytes, a PIL image, an (H, W[, C]) array or tensor, or a (C, H, W) tensor."""
+        if isinstance(source, str | os.PathLike | bytes):
+            pixels = open_photo(source if isinstance(source, bytes) else Path(source)).pixels
+        elif isinstance(source, Image.Image):
+            if source.mode == "CMYK":
+                raise ValueError("CMYK is not supported: convert the photo to RGB")
+            source = ImageOps.exif_transpose(source)
+            if source.mode in ("1", "I"):
+                source = source.convert("L" if source.mode == "1" else "I;16")
+            elif source.mode not in _PLAIN_MODES:
+                source = source.convert("RGBA" if source.has_transparency_data else "RGB")
+            pixels = np.asarray(source)
+        elif isinstance(source, torch.Tensor):
+            pixels = (source.float() if source.is_floating_point() else source).numpy(force=True)
+            pixels = np.moveaxis(pixels, 0, -1) if _channels_first(source) else pixels
+        elif isinstance(source, np.ndarray):
+            pixels = source
+        else:
+            raise TypeError(f"expected a photo (path, PIL image, array or tensor), not {type(source).__name__}")
+        if pixels.ndim not in (2, 3) or pixels.size == 0 or (pixels.ndim == 3 and pixels.shape[2] > 4):
+            raise ValueError(f"a photo has shape (H, W) or (H, W, C) with up to 4 channels, not {pixels.shape}")
+        return cls(np.atleast_3d(pixels).astype(pixels.dtype.newbyteorder("="), copy=False), source)
+
+    @property
+    def colour(self) -> np.ndarray:
+        """The one or three channels that are not alpha."""
+        return self.pixels[..., : 3 if self.pixels.shape[2] > 2 else 1]
+
+    @property
+    def white(self) -> float:
+        if self.pixels.dtype in (np.uint8, np.uint16):
+            return float(np.iinfo(self.pixels.dtype).max)
+        if self.pixels.dtype.kind != "f":
+            raise ValueError(f"a photo must be uint8, uint16 or float, not {self.pixels.dtype}")
+        return 1.0
+
+    def check_range(self) -> None:
+        if self.white == 1 and not (self.pixels.min() >= -0.5 and self.pixels.max() <= 1.5):
+            raise ValueError(f"a float photo runs from 0 to 1, not from {self.pixels.min():g} to {self.pixels.max():g}")
+
+    def tensor(self, rows: slice = slice(None)) -> torch.Tensor:
+        """Rows of the colour channels, as (1, C, rows, W) floats from 0 to 1."""
+        return torch.from_numpy(self.colour[rows].astype(np.float32)).div_(self.white).permute(2, 0, 1)[None]
+
+    def align_mask(self, source: Any) -> np.ndarray:
+        """A mask as (H, W) booleans: its bright part, or its opaque part if it is painted on a clear layer."""
+        mask = Photo.of(source)
+        if mask.pixels.shape[:2] != self.pixels.shape[:2]:
+            sizes = ("{1}×{0}".format(*photo.pixels.shape) for photo in (mask, self))
+            raise ValueError("the mask is {}, but the upright photo is {}".format(*sizes))
+        alpha = mask.pixels[..., mask.colour.shape[2] :]
+        values = alpha[..., 0] if alpha.size and alpha.min() < alpha.max() else mask.colour.max(2)
+        return np.asarray(values > values.max() / 2)
+
+    def like(self, pixels: np.ndarray, output_type: str | None) -> Any:
+        """Pixels of this photo's shape and type in the source's form. "np" and "pt" give floats from 0 to 1."""
+        source, plain = self.source, pixels[..., 0] if pixels.shape[2] == 1 else pixels
+        if output_type in ("np", "pt"):
+            scaled = pixels.astype(np.float32) / self.white
+            return scaled if output_type == "np" else torch.from_numpy(scaled).permute(2, 0, 1)
+        if output_type is None and isinstance(source, torch.Tensor):
+            tensor = torch.from_numpy(pixels).to(source)
+            return tensor.permute(2, 0, 1) if _channels_first(source) else tensor.reshape(source.shape)
+        if output_type is None and isinstance(source, np.ndarray):
+            return pixels.reshape(source.shape)
+        if pixels.dtype != np.uint8 and plain.ndim == 3:
+            if output_type is None:
+                return pixels  # PIL has no mode for deep colour.
+            plain = (plain / self.white * 255).clip(0, 255).round().astype(np.uint8)
+        image = Image.fromarray(plain)
+        if isinstance(source, Image.Image):
+            image.info.update({key: source.info[key] for key in ("icc_profile", "exif", "dpi") if key in source.info})
+        elif isinstance(source, str | os.PathLike) and (profile := open_photo(Path(source)).profile):
+            image.info["icc_profile"] = profile
+        return image
+
+
+def _channels_first(tensor: torch.Tensor) -> bool:
+    return tensor.ndim == 3 and tensor.shape[0] <= 4 < tensor.shape[2]

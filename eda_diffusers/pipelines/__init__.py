@@ -1,0 +1,1 @@
+"""Restoration and generation, around one sampling loop."""

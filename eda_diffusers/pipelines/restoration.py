@@ -1,0 +1,96 @@
+"""Restoration: sampling that starts at the degraded image."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from diffusers import UNet2DModel
+from diffusers.utils import BaseOutput
+from torch import Tensor
+
+from .. import __version__
+from ..scheduler import EDAScheduler, Generators
+from ..tasks.base import Piece, Task
+from .base import EDAPipeline, StepCallback
+
+
+@dataclass
+class RestorationOutput(BaseOutput):
+    images: list[Any]
+    """The restored images, of the kind, size and geometry that went in."""
+    degradations: list[Any]
+    """What was removed from each."""
+
+
+class EDARestorationPipeline(EDAPipeline):
+    """Removes the degradation that its task and UNet were trained on."""
+
+    task: Task
+    component_names = ("unet", "scheduler", "task")
+
+    def __init__(self, unet: UNet2DModel, scheduler: EDAScheduler, task: Task) -> None:
+        super().__init__()
+        self.register_modules(unet=unet, scheduler=scheduler, task=task)
+
+    @torch.no_grad()
+    def __call__(
+        self,
+        image: Any,
+        num_inference_steps: int = 5,
+        mask: Any = None,
+        generator: Generators = None,
+        batch_size: int | None = None,
+        spacing: Sequence[float] | None = None,
+        output_type: str | None = None,
+        return_dict: bool = True,
+        callback_on_step_end: StepCallback | None = None,
+    ) -> RestorationOutput | tuple[list[Any], list[Any]]:
+        """Restores one image, or a list of them. docs/api.md describes the arguments."""
+        images = list(image) if isinstance(image, list | tuple) else [image]
+        masks = list(mask) if isinstance(mask, list | tuple) else [mask] * len(images)
+        if len(masks) != len(images):
+            raise ValueError(f"got {len(images)} images and {len(masks)} masks")
+        if output_type not in (None, *self.task.output_types):
+            raise ValueError(f"output_type must be one of {', '.join(self.task.output_types)}, not {output_type!r}")
+        if batch_size is None:
+            batch_size = 1 if self.device.type == "cpu" else 8
+        if batch_size < 1:
+            raise ValueError(f"batch_size must be at least 1, not {batch_size}")
+        self.scheduler.set_timesteps(num_inference_steps)
+        if self.scheduler.sigmas[0] < 0.999 * self.scheduler.top_sigma:
+            raise ValueError("restoration starts at the top noise level: use trailing or karras timestep_spacing")
+
+        maker = f"eda-diffusers {__version__} {self.model_name}"
+        results = []
+        for first in range(0, len(images), batch_size):
+            group = zip(images[first : first + batch_size], masks[first : first + batch_size], strict=True)
+            subjects = [self.task.read(*inputs, spacing) for inputs in group]
+            states: list[list[Tensor]] = [[] for _ in subjects]
+            pieces = ((done, piece) for s, done in zip(subjects, states, strict=True) for piece in self.task.encode(s))
+            for owners, batch in _batches(pieces, batch_size):
+                self.scheduler.set_timesteps(num_inference_steps)
+                network = partial(self.task.predict, self.unet, self.scheduler, condition=batch.condition)
+                final = self.sample(network, batch.state, generator, callback_on_step_end)
+                if not final.isfinite().all():
+                    raise FloatingPointError(f"the model gave non-finite values in {self.unet.dtype}")
+                for done, state in zip(owners, final.split(1), strict=True):
+                    done.append(state)
+            results += [self.task.decode(*done, output_type, maker) for done in zip(subjects, states, strict=True)]
+        restored, removed = [result[0] for result in results], [result[1] for result in results]
+        return RestorationOutput(images=restored, degradations=removed) if return_dict else (restored, removed)
+
+
+def _batches(pieces: Iterable[tuple[Any, Piece]], size: int) -> Iterator[tuple[list[Any], Piece]]:
+    """Joins neighbouring pieces of one shape. Nothing is padded, so no piece affects another."""
+    owners: list[Any] = []
+    waiting: list[Piece] = []
+    for owner, piece in pieces:
+        if len(waiting) == size or (waiting and waiting[0].state.shape != piece.state.shape):
+            yield owners, Piece.join(waiting)
+            owners, waiting = [], []
+        owners.append(owner)
+        waiting.append(piece)
+    if waiting:
+        yield owners, Piece.join(waiting)

@@ -1,0 +1,1 @@
+"""Seeded simulators of anatomy and degradations. Each runs on its generator's device."""

@@ -1,0 +1,22 @@
+"""Copies a trained pipeline into the package, in half precision: `python scripts/ship.py RUN_DIR NAME`.
+
+The card that is already there stays, and its figures must then be brought up to date.
+"""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+import eda_diffusers
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("run", type=Path)
+parser.add_argument("name")
+args = parser.parse_args()
+
+restores = (args.run / "task").is_dir()
+kind = eda_diffusers.EDARestorationPipeline if restores else eda_diffusers.EDAGenerationPipeline
+pipeline = kind.from_pretrained(args.run, torch_dtype=torch.float16)
+pipeline.card = None
+pipeline.save_pretrained(Path(__file__).parents[1] / "eda_diffusers" / "pretrained" / args.name)
