@@ -99,6 +99,7 @@ def space_timesteps(schedule: Schedule, spacing: str, steps: int, offset: int, s
     count = round(schedule.t_max) + 1
     if steps > count:
         raise ValueError(f"num_inference_steps is {steps}, but the schedule has only {count} timesteps")
+    times: np.ndarray
     if spacing == "leading":
         times = np.arange(steps)[::-1] * (count // steps) + offset
     elif spacing == "trailing":

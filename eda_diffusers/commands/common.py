@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ..filters import resize
 from ..io.photo import Photo
 from ..io.volume import Volume
 from ..pictures import bias_rows, colour, grey, signed
 from ..pipelines.restoration import EDARestorationPipeline
 from ..tasks import Task
 from ..tasks.metal import Stack
+from ..tasks.relight import shrink
 
 PREVIEW_TITLES = ("before", "removed", "after")
 
@@ -43,10 +43,10 @@ def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
 def preview_rows(task: Task, before: Any, removed: Any, after: Any) -> list[list[Image.Image]]:
     """Pictures to go under PREVIEW_TITLES."""
     if task.medium == "photo":
-        start, end = (Photo.of(image).tensor() for image in (before, after))
-        size = [max(1, round(n * 512 / start.shape[3])) for n in start.shape[2:]]
-        start, end = resize(start, size)[0], resize(end, size)[0]
-        return [[colour(start), signed((start - end).mean(0).numpy(), 0.4), colour(end)]]
+        shape = Photo.of(before).pixels.shape[:2]
+        size = [max(1, round(n * 512 / max(shape))) for n in shape]
+        first, last = (shrink(Photo.of(image), size)[0] for image in (before, after))
+        return [[colour(first), signed((first - last).mean(0).numpy(), 0.4), colour(last)]]
     volumes = [Volume.of(image) for image in (before, removed, after)]
     if task.modality == "CT":
         stack = Stack(volumes[0], None, np.inf)

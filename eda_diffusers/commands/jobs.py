@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ..io.dicom import Series
 
 _SUFFIX = re.compile(r"(\.nii)?\.[a-z]\w*$", re.IGNORECASE)
+# BIDS names for masks, labels, phase and quantitative maps, which a correction would falsify.
+_NOT_INTENSITY = re.compile(r"_(mask|dseg|probseg|phase\w*|\w*map)\.|_part-(phase|real|imag)_")
 
 
 @dataclass
@@ -39,26 +41,28 @@ class Job:
         return main + [path for path in (self.degradation, self.preview) if path]
 
 
-def _files_below(folder: Path, output: Path) -> list[Path]:
-    """Without hidden files, and without the results of an earlier run into a subfolder."""
+def _files_below(folder: Path, skipped: set[Path]) -> list[Path]:
+    """Without hidden files, or the `skipped` files and folders."""
     found = []
-    for root, folders, names in os.walk(folder):
-        folders[:] = sorted(
-            name for name in folders if not name.startswith(".") and Path(root, name).resolve() != output
-        )
-        found += [Path(root, name) for name in sorted(names) if not name.startswith(".")]
+    for root, folders, files in os.walk(folder):
+        for names in (folders, files):
+            names[:] = sorted(name for name in names if name[0] != "." and Path(root, name).resolve() not in skipped)
+        found += [Path(root, name) for name in files]
     return found
 
 
-def _sources(inputs: list[Path], output: Path, task: Task) -> "list[Path | Series]":
+def _sources(inputs: list[Path], skipped: set[Path], task: Task) -> "list[Path | Series]":
     """A file that is named is always a job, if only to fail. One that is found must look like the task's."""
     named = [path for path in inputs if not path.is_dir()]
-    found = [file for path in inputs if path.is_dir() for file in _files_below(path, output.resolve())]
+    found = [file for path in inputs if path.is_dir() for file in _files_below(path, skipped)]
     files = list(dict.fromkeys(named + found))
     if task.medium == "photo":
         return [path for path in files if path in named or path.suffix.lower() in photo_files.SAVE_OPTIONS]
     suffixes = tuple(suffix for suffix in volume_files.SUFFIXES if suffix != ".png")
     plain = [path for path in files if path.name.lower().endswith(suffixes) or volume_files.is_deep_png(path)]
+    for path in [path for path in plain if path not in named and _NOT_INTENSITY.search(path.name)]:
+        print(f"{path}: passed over, since its name says that it is not a magnitude image")
+        plain.remove(path)
     series = []
     if others := sorted(path for path in set(files).difference(plain) if path.is_file()):
         from ..io.dicom import group_series
@@ -77,7 +81,7 @@ def _beside(output: Path, choice: Path | bool | None, ending: str) -> Path | Non
 def plan(args: argparse.Namespace, task: Task) -> list[Job]:
     """Raises before anything is written if an output would be an input, or two outputs would be one file."""
     inputs, output = [Path(os.path.normpath(path.absolute())) for path in args.inputs], args.output
-    sources = _sources(inputs, output, task)
+    sources = _sources(inputs, {path.resolve() for path in (output, args.mask) if path}, task)
     if not sources:
         raise ValueError(f"no {'photos' if task.medium == 'photo' else 'scans'} in {', '.join(map(str, args.inputs))}")
     root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in inputs]))
@@ -93,6 +97,9 @@ def plan(args: argparse.Namespace, task: Task) -> list[Job]:
             job = Job(path, source, output if one_file and not output.is_dir() else output / path.relative_to(root))
         elif len(sources) == 1 and names_volume:
             job = Job(home, source, output)
+        elif len(source.headers) == 1 and crowd[home] > 1:
+            [path] = source.headers
+            job = Job(path, source, output / path.relative_to(root))
         else:
             job = Job(home, source, output / home.relative_to(root), into_folder=True)
             if crowd[home] > 1:

@@ -56,7 +56,7 @@ def _from_dataset(dataset: Any, columns: Sequence[str]) -> list[Example]:
     examples = []
     for number, row in enumerate(dataset):
         cells = {role: row[column] for role, column in present.items() if row[column]}
-        name = Path(next(iter(cells.values()), {}).get("path") or f"row {number}").stem
+        name = Path(next((cell["path"] for cell in cells.values() if cell["path"]), f"row {number}")).stem
         files = {role: cell["bytes"] or Path(cell["path"]) for role, cell in cells.items()}
         examples.append({"name": name, "scene": row.get("scene"), **files})
     refuse([f"{e['name']} has no {role} image" for e in examples for role in present.keys() - e.keys() - {"mask"}])

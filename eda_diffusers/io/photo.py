@@ -67,13 +67,16 @@ class Photo:
         return torch.from_numpy(self.colour[rows].astype(np.float32)).div_(self.white).permute(2, 0, 1)[None]
 
     def align_mask(self, source: Any) -> np.ndarray:
-        """A mask as (H, W) booleans: its bright part, or its opaque part if it is painted on a clear layer."""
         mask = Photo.of(source)
         if mask.pixels.shape[:2] != self.pixels.shape[:2]:
             sizes = ("{1}×{0}".format(*photo.pixels.shape) for photo in (mask, self))
             raise ValueError("the mask is {}, but the upright photo is {}".format(*sizes))
-        alpha = mask.pixels[..., mask.colour.shape[2] :]
-        values = alpha[..., 0] if alpha.size and alpha.min() < alpha.max() else mask.colour.max(2)
+        return mask.marked()
+
+    def marked(self) -> np.ndarray:
+        """This picture as a mask of (H, W) booleans: its bright part, or what is painted on a clear layer."""
+        alpha = self.pixels[..., self.colour.shape[2] :]
+        values = alpha[..., 0] if alpha.size and alpha.min() < alpha.max() else self.colour.max(2)
         return np.asarray(values > values.max() / 2)
 
     def like(self, pixels: np.ndarray, output_type: str | None) -> Any:

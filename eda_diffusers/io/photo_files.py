@@ -51,6 +51,7 @@ class PhotoFile:
         for name in source.get_fields():
             if name in ("icc-profile-data", "xmp-data", "iptc-data") or name.startswith("exif-"):
                 image.set_type(source.get_typeof(name), name, source.get(name))
+        image.set_type(pyvips.GValue.gint_type, "orientation", 1)
         path.write_bytes(image.write_to_buffer(suffix, **SAVE_OPTIONS[suffix]))
 
 

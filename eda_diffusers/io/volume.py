@@ -10,9 +10,11 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 import torch
+from nibabel.affines import apply_affine, voxel_sizes
 from nibabel.spatialimages import SpatialImage
 from PIL import Image
 
+from .photo import Photo
 from .volume_files import open_volume
 
 REMOVED = " degradation"
@@ -39,7 +41,7 @@ class Volume:
             if modality and (found := source.extra.get("modality")) not in (None, "OT", modality):
                 raise ValueError(f"this model is for {modality} images, and this one is {found}")
             if spacing is None and (affine := _affine(source)) is not None:
-                spacing = nib.affines.voxel_sizes(affine)
+                spacing = voxel_sizes(affine)
         elif isinstance(source, torch.Tensor):
             array = (source if source.is_complex() else source.float()).numpy(force=True)
         elif isinstance(source, Image.Image):
@@ -79,6 +81,10 @@ class Volume:
 
     def align_mask(self, source: Any) -> np.ndarray:
         """A mask as booleans on this volume's (X, Y, Z) grid, turned to its orientation if need be."""
+        if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".png":
+            source = Photo.of(source).marked().T  # A slice that is read from a file has its columns first.
+        elif isinstance(source, Image.Image):
+            source = Photo.of(source).marked()
         mask = Volume.of(source)
         region = mask.data[..., 0] > 0
         if mask.data.shape[3] > 1:
@@ -89,12 +95,12 @@ class Volume:
             theirs = theirs @ nib.orientations.inv_ornt_aff(turn, region.shape)
             region = nib.apply_orientation(region, turn)
             corners = np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(region.shape) - 1)
-            drift = np.abs(nib.affines.apply_affine(np.linalg.solve(ours, theirs), corners) - corners).max()
+            drift = np.abs(apply_affine(np.linalg.solve(ours, theirs), corners) - corners).max()
             if region.shape == self.data.shape[:3] and drift > 0.25:
                 raise ValueError(f"the mask lies up to {drift:.1f} voxels off the image; resample it to the image")
         if region.shape != self.data.shape[:3]:
             raise ValueError(f"the mask has shape {mask.shape}, but the image has {self.shape}")
-        return np.ascontiguousarray(region)
+        return region.copy()
 
     def like(self, data: np.ndarray, output_type: str | None, maker: str) -> Any:
         """(X, Y, Z, T) voxels in the source's form, or as `output_type`. T may be 1 where the source is a series."""

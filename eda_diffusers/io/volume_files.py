@@ -3,12 +3,14 @@
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import nibabel as nib
 import numpy as np
-from nibabel.filebasedimages import ImageFileError
+from nibabel.affines import voxel_sizes
+from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError, SpatialImage
+from nibabel.wrapstruct import WrapStructError
 from PIL import Image
 
 if TYPE_CHECKING:
@@ -42,11 +44,10 @@ class VolumeFile:
     def save_as_volume(self, image: SpatialImage, path: Path) -> None:
         name = path.name.lower()
         if name.endswith(NIBABEL_SUFFIXES):
-            kind = nib.MGHImage if name.endswith((".mgz", ".mgh")) else nib.Nifti1Image
+            kind = nib.MGHImage if _is_mgh(path) else nib.Nifti1Image
             if kind is nib.MGHImage or not isinstance(image, kind):
                 image = kind.from_image(image)
-            # Not nib.save, which refuses a suffix in mixed case.
-            return image.to_file_map(kind.make_file_map({"image": str(path)}))
+            return image.to_file_map(_file_map(kind, path))
         if name.endswith(ITK_SUFFIXES):
             return _save_itk(image, path, self.tags)
         if name.endswith(".png") and self.image.extra.get("modality") == "CT" and image.ndim == 2:
@@ -79,12 +80,24 @@ def check_size(shape: tuple[int, ...]) -> None:
         raise ValueError(f"an image of shape {shape} is past the limit of {MAX_VOXELS:,} voxels")
 
 
+def _is_mgh(path: Path) -> bool:
+    return path.suffix.lower() in (".mgz", ".mgh")
+
+
+def _file_map(kind: type[SpatialImage], path: Path) -> Any:
+    """In the place of nib.load and nib.save, which change a suffix that is in mixed case."""
+    return kind.make_file_map({"image": str(path)})
+
+
 def _open_nibabel(path: Path) -> SpatialImage:
     try:
-        stored = nib.load(path, mmap=False)
+        with ImageOpener(path) as file:
+            second = nib.Nifti2Header.may_contain_header(file.read(nib.Nifti2Header.sizeof_hdr))
+        kind = nib.MGHImage if _is_mgh(path) else nib.Nifti2Image if second else nib.Nifti1Image
+        stored = kind.from_file_map(_file_map(kind, path), mmap=False)
         check_size(stored.shape)
         return type(stored)(np.asanyarray(stored.dataobj), stored.affine, stored.header)
-    except (ImageFileError, HeaderDataError, EOFError, zlib.error, OSError) as error:
+    except (WrapStructError, HeaderDataError, EOFError, zlib.error, OSError) as error:
         raise ValueError(f"the file is truncated, empty or not a scan ({str(error).splitlines()[0]})") from error
 
 
@@ -117,7 +130,7 @@ def _save_itk(image: SpatialImage, path: Path, tags: dict[str, str]) -> None:
         min(image.ndim, 3),
     )
     stored = sitk.GetImageFromArray(np.moveaxis(voxels.T, 0, -1) if image.ndim == 4 else voxels.T, image.ndim == 4)
-    spacing = nib.affines.voxel_sizes(affine)
+    spacing = voxel_sizes(affine)
     stored.SetSpacing(spacing[:rank].tolist())
     stored.SetOrigin(affine[:rank, 3].tolist())
     stored.SetDirection((affine[:3, :3] / spacing)[:rank, :rank].ravel().tolist())
@@ -141,7 +154,7 @@ def is_deep_png(path: Path) -> bool:
 
 
 def _open_png(path: Path) -> VolumeFile:
-    """DeepLesion's format, HU + 32768 in 16 bits. Any other grey PNG is a plain slice, or a mask."""
+    """DeepLesion's format, HU + 32768 in 16 bits. Any other grey PNG is a plain slice."""
     with Image.open(path) as picture:
         if picture.mode not in ("1", "L", "I;16"):
             raise ValueError(f"this model takes a grey scan, not a picture of mode {picture.mode}")

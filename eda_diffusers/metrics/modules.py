@@ -37,6 +37,7 @@ class ImageMetric(evaluate.Metric):
         self.add_batch(**{f"{name}s": [value] for name, value in values.items()})
 
     def compute(self, **columns: Any) -> dict[str, Any] | None:
+        """The mean score and each image's, over what was added and what is given here."""
         if columns:
             self.add_batch(**columns)
         return super().compute()  # type: ignore[no-any-return]

@@ -87,7 +87,9 @@ class EDAPipeline(DiffusionPipeline):
             weights = {"use_safetensors": True, "torch_dtype": dtype or torch_dtype or torch.float32}
             components[component] = kind.from_pretrained(place, **({} if kind is EDAScheduler else weights))
         pipeline = cls(**components)
-        pipeline.unet.to(memory_format=torch.channels_last)
+        for part in pipeline.components.values():
+            if isinstance(part, torch.nn.Module):
+                part.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         pipeline.model_name = name
         if (folder / "README.md").is_file():
             pipeline.card = (folder / "README.md").read_text(encoding="utf-8")

@@ -39,7 +39,7 @@ class EDAGenerationPipeline(EDAPipeline):
         output_type: str = "pil",
         return_dict: bool = True,
         callback_on_step_end: StepCallback | None = None,
-    ) -> ImagePipelineOutput | tuple[Any]:
+    ) -> ImagePipelineOutput:
         """Samples from noise, or edits `image` by noising it `strength` of the way. See docs/generation.md."""
         if not 0 <= strength <= 1:
             raise ValueError(f"strength must lie between 0 and 1, not {strength}")
@@ -72,7 +72,7 @@ class EDAGenerationPipeline(EDAPipeline):
         generator: Generators = None,
         output_type: str = "pil",
         return_dict: bool = True,
-    ) -> ImagePipelineOutput | tuple[Any]:
+    ) -> ImagePipelineOutput:
         """Removes white noise of deviation `sigma`, where white is 1. One step gives the mean, and more a sample."""
         scheduler, level = self.scheduler, torch.tensor(2.0 * sigma, dtype=torch.float64)
         if scheduler.basis != PixelBasis() or not 0 < level <= scheduler.top_sigma * 1.001:
@@ -135,7 +135,7 @@ class EDAGenerationPipeline(EDAPipeline):
         return self.sample(network, x, generator, callback)
 
 
-def _output(x: Tensor, output_type: str, return_dict: bool) -> ImagePipelineOutput | tuple[Any]:
+def _output(x: Tensor, output_type: str, return_dict: bool) -> ImagePipelineOutput:
     images: Any = (x / 2 + 0.5).clamp(0, 1)
     if output_type not in ("pil", "np", "pt"):
         raise ValueError(f"output_type must be one of pil, np, pt, not {output_type!r}")

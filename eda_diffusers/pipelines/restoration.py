@@ -46,7 +46,7 @@ class EDARestorationPipeline(EDAPipeline):
         output_type: str | None = None,
         return_dict: bool = True,
         callback_on_step_end: StepCallback | None = None,
-    ) -> RestorationOutput | tuple[list[Any], list[Any]]:
+    ) -> RestorationOutput:
         """Restores one image, or a list of them. docs/api.md describes the arguments."""
         images = list(image) if isinstance(image, list | tuple) else [image]
         masks = list(mask) if isinstance(mask, list | tuple) else [mask] * len(images)
@@ -79,7 +79,8 @@ class EDARestorationPipeline(EDAPipeline):
                     done.append(state)
             results += [self.task.decode(*done, output_type, maker) for done in zip(subjects, states, strict=True)]
         restored, removed = [result[0] for result in results], [result[1] for result in results]
-        return RestorationOutput(images=restored, degradations=removed) if return_dict else (restored, removed)
+        output = RestorationOutput(images=restored, degradations=removed)
+        return output if return_dict else output.to_tuple()
 
 
 def _batches(pieces: Iterable[tuple[Any, Piece]], size: int) -> Iterator[tuple[list[Any], Piece]]:

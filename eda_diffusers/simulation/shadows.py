@@ -47,7 +47,7 @@ def silhouette(shape: Sequence[int], draws: Draws) -> Tensor:
 def cast_shadow(photo: Tensor, outline: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
     """Darkens a (1, 3, H, W) sRGB photo under an outline. Returns it with the matte, which is 1 in full shadow."""
     shape, size = photo.shape[2:], max(photo.shape[2:])
-    softness = size * draws.log_uniform(0.002, 0.012 if draws.chance(0.7) else 0.03)
+    softness = size * draws.log_uniform(0.0015, 0.012 if draws.chance(0.7) else 0.03)
     blend, drift = draws.smooth(shape, size * draws.uniform(0.3, 1), 2)
     matte = blur(outline, softness).lerp(blur(outline, softness * draws.uniform(1, 2.5)), (2 * blend).sigmoid())
     # What still lights a shadow is most often the sky, which is bluer than the sun.
@@ -56,7 +56,7 @@ def cast_shadow(photo: Tensor, outline: Tensor, draws: Draws) -> tuple[Tensor, T
     depth = draws.uniform(0.22, 1.3) * tint.view(1, 3, 1, 1) * (draws.uniform(0, 0.13) * drift).exp()
     shaded = photo * (1 - matte * (1 - (-2.2 * depth).exp())) ** (1 / 2.2)
     # A camera's tone curve is steeper than a power law in the shadows, and flatter near white.
-    toe = draws.uniform(-0.1, 0.35) * (0.5 - photo.mean(1, keepdim=True))
+    toe = draws.uniform(-0.1, 0.6) * (0.5 - photo.mean(1, keepdim=True))
     return photo * (shaded / photo.clamp(min=1e-4)).clamp(1e-3, 1) ** (1 + toe), matte
 
 

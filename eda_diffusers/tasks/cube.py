@@ -14,11 +14,16 @@ _SHORTEST_SIDE = 0.6
 """No side of the cube covers less than this share of the longest, so a thin slab is not stretched to fill it."""
 
 
+def _memory_order(voxels: Tensor) -> list[int]:
+    """The axes from the slowest in memory to the fastest."""
+    return sorted(range(3), key=voxels.stride().__getitem__, reverse=True)
+
+
 def _sample(voxels: Tensor, mask: Tensor | None, indices: Sequence[Tensor]) -> Tensor:
     """Voxels on a grid of indices, with zero for those that are masked out, negative or not finite."""
     picked = []
     for part in (voxels,) if mask is None else (voxels, mask):
-        memory_order = sorted(range(3), key=lambda axis: -part.stride(axis))
+        memory_order = _memory_order(part)
         part = part.permute(memory_order)
         for place, axis in enumerate(memory_order):
             part = part.index_select(place, indices[axis].to(part.device))
@@ -97,5 +102,5 @@ class Cube:
             position = ((torch.arange(n) + 0.5 - self.start[axis]) / self.cell[axis] - 0.5).clamp(0, self.size - 1)
             table = (1 - (torch.arange(self.size)[:, None] - position).abs()).clamp(min=0).to(values)
             tables.append(table.flip(1) if self.flips[axis] else table)
-        order = sorted(range(3), key=lambda axis: -like.stride(axis))
+        order = _memory_order(like)
         return contract(values.permute(order)[None], [tables[axis] for axis in order])[0].movedim((0, 1, 2), order)

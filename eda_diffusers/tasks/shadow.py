@@ -8,6 +8,7 @@ import torch
 from diffusers import UNet2DModel
 from diffusers.configuration_utils import register_to_config
 from torch import Tensor
+from torch.nn.functional import avg_pool2d, pixel_shuffle, pixel_unshuffle
 
 from ..filters import blur, dilate, resize
 from ..io.photo import Photo
@@ -28,6 +29,20 @@ class Scene:
     mask: Tensor | None
 
 
+def _edge_ratios(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The log ratio of shadow to light across the mask's edge: as it is nearby, and over the whole edge."""
+    inside, outside = -dilate(-mask, 1) + 0.1 * mask.square(), 1 - dilate(mask, 1)
+    sums = blur(torch.cat([x * inside, x * outside, inside, outside], dim=1), 1.5)
+    shaded, lit, shaded_weight, lit_weight = sums.split([3, 3, 1, 1], dim=1)
+    ratio = shaded / (shaded_weight + 1e-4) - lit / (lit_weight + 1e-4)
+    weight = on_edge = shaded_weight * lit_weight
+    for _ in range(3):  # Where the surface changes at the edge too, the ratio is an outlier.
+        overall = (ratio * weight).sum((2, 3), keepdim=True) / (weight.sum((2, 3), keepdim=True) + 1e-3)
+        weight = on_edge / (1 + (ratio - overall).square().mean(1, keepdim=True) / 0.12**2)
+    nearby = overall + blur((ratio - overall) * weight, 4.0) / (blur(weight, 4.0) + 1e-3)
+    return nearby, overall.expand_as(nearby)
+
+
 class ShadowTask(Task):
     """A mask, given or found, says where. The UNet says how much, and that gain relights the full-size photo."""
 
@@ -44,7 +59,7 @@ class ShadowTask(Task):
         self.finder = ShadowFinder()
 
     def make_unet(self, widths: Sequence[int]) -> UNet2DModel:
-        return make_unet(5, 3, widths, _FOLD, sample_size=self.config.size // _FOLD)
+        return make_unet(2 * _FOLD**2 + 16, _FOLD**2 + 8, widths, 1, sample_size=self.config.size // _FOLD)
 
     def read(self, image: Any, mask: Any, spacing: Sequence[float] | None) -> Scene:
         photo = Photo.of(image)
@@ -74,9 +89,11 @@ class ShadowTask(Task):
 
     def conditions(self, mask: Tensor, given: Tensor) -> Condition:
         """`given` says, for each photo, whether its mask came from the user. Nothing changes outside `support`."""
-        reach = self.config.reach
-        support = (blur(dilate((mask > 0.3).float(), reach), reach / 4) * 1.04 - 0.02).clamp(0, 1)
-        return {"mask": mask, "given": given.view(-1, 1, 1, 1).expand_as(mask).to(mask), "support": support}
+        reach, region = self.config.reach, (mask > 0.3).float()
+        support, lit_nearby = (
+            (blur(dilate(torch.cat([region, 1 - region]), reach), reach / 4) * 1.04 - 0.02).clamp(0, 1).chunk(2)
+        )
+        return {"mask": mask, "given": given.view(-1, 1, 1, 1).to(mask), "support": support, "edge": lit_nearby}
 
     def encode(self, subject: Scene) -> Iterator[Piece]:
         mask = self.find(subject.small) if subject.mask is None else subject.mask
@@ -85,10 +102,31 @@ class ShadowTask(Task):
             yield Piece(to_log(subject.small), condition)
 
     def predict(self, unet: UNet2DModel, scheduler: EDAScheduler, x: Tensor, t: Tensor, condition: Condition) -> Tensor:
-        inputs = torch.cat(
-            [1.5 * (x - x.mean((1, 2, 3), keepdim=True)), 2 * condition["mask"] - 1, condition["given"]], 1
-        )
-        return run_unet(unet, inputs, t, _FOLD) * condition["support"]
+        """The shadow is a matte times a colour. A last term evens out what that leaves along the edge."""
+        mask, sigma = condition["mask"], scheduler.sigma(t, x)
+        with torch.autocast(x.device.type, enabled=False):
+            nearby, overall = _edge_ratios(avg_pool2d(x, _FOLD), avg_pool2d(mask, _FOLD))
+            brightness = x.mean(1, keepdim=True)
+            level = brightness.mean((2, 3), keepdim=True)
+            fine = pixel_unshuffle(torch.cat([2 * (brightness - level), 2 * mask - 1], dim=1), _FOLD)
+            tint = pixel_unshuffle(avg_pool2d(4 * (x - brightness)[:, ::2], 2), _FOLD // 2)
+            flags = torch.cat([level + 1, condition["given"]], dim=1).expand(-1, -1, *fine.shape[2:])
+            ratios = [ratio + 2 * (ratio - ratio.mean(1, keepdim=True)) for ratio in (nearby, overall)]
+        outputs = run_unet(unet, torch.cat([fine, tint, *ratios, flags], dim=1), t, 1)
+
+        with torch.autocast(x.device.type, enabled=False):
+            detail, colour, trust, shape = outputs.split([_FOLD**2, 3, 2, 3], dim=1)
+            left = sigma / scheduler.top_sigma
+            trust = (trust - 2 * (1 - left)).sigmoid()
+            depth = trust[:, :1] * nearby + trust[:, 1:] * overall + (0.05 + 0.25 * left) * colour
+            depth, shape = resize(torch.cat([depth, shape], dim=1), x.shape[2:]).split(3, dim=1)
+            matte = blur(blur(mask, 1.0) + 0.5 * pixel_shuffle(detail, _FOLD), 0.5)
+            # Under a camera's tone curve, bright and dark pixels lose different shares of their light.
+            lit = x - matte * (depth + 0.2 * left * shape[:, :1] * (brightness - blur(brightness, 6.0)))
+            near, far = blur(lit, 1.0), blur(lit, 3.5)
+            even = (2 * shape[:, 1:] - 3).sigmoid() * condition["edge"]
+            lit = lit - even[:, :1] * (lit - near) - even[:, 1:] * (near - far)
+            return (x - lit) * condition["support"] / sigma
 
     def decode(self, subject: Scene, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
         small = subject.small.cpu()

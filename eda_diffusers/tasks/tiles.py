@@ -43,11 +43,11 @@ def tiled(network: Callable[[Tensor], Tensor], inputs: Tensor, tile: int) -> Ten
     per_call = max(1, _PIXELS_PER_CALL // tile**2) * (1 if inputs.device.type == "cpu" else 8)
     for first in range(0, len(places), per_call):
         group = places[first : first + per_call]
-        outputs = network(torch.cat([inputs[..., *place] for place in group]))
+        outputs = network(torch.cat([inputs[..., rows, columns] for rows, columns in group]))
         if total is None:
             total = outputs.new_zeros(len(inputs), outputs.shape[1], *weight.shape)
         for place, output in zip(group, outputs.split(len(inputs)), strict=True):
-            total[..., *place].addcmul_(output, window)
+            total[:, :, *place].addcmul_(output, window)
             weight[place] += window
     assert total is not None
     return total.div_(weight)[..., :height, :width]

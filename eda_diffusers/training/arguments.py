@@ -24,6 +24,7 @@ def parse_arguments(recipe: type[Recipe], argv: Sequence[str] | None) -> argpars
     add("--train_batch_size", type=_positive, default=8, help="images per process and forward pass")
     add("--gradient_accumulation_steps", type=_positive, default=1, help="batches per optimiser step")
     add("--rollout_steps", type=_positive, default=1, help="sampler steps to follow, and learn from, per batch")
+    add("--sampler_share", type=float, default=0.4, help="share of batches that reach their level by sampling")
     add("--learning_rate", type=float, default=2e-3, help="peak rate; a quarter of it when fine-tuning by default")
     add("--lr_warmup_steps", type=_positive, default=50, help="steps over which the rate rises")
     add("--weight_decay", type=float, default=0.02, help="for convolutions")

@@ -35,6 +35,7 @@ class BiasFieldRecipe(Recipe):
         "widths": [24, 48, 64],
         "train_batch_size": 1,
         "rollout_steps": 2,
+        "sampler_share": 0.9,
         "error_floor": 0.005,
         "learning_rate": 1.5e-3,
     }
@@ -69,14 +70,6 @@ class BiasFieldRecipe(Recipe):
             volume = Volume.of(pipeline(path).images[0])
             voxels = torch.from_numpy(volume.data[..., 0]).nan_to_num(0, 0, 0).clamp(min=0).to(self.device)
             self.scans.append((voxels / voxels[voxels > voxels.mean()].mean(), volume.spacing))
-
-    def timesteps(self, scheduler: EDAScheduler, count: int, draws: Draws) -> Tensor:
-        """Mostly from the top: a model that sees only the forward process at low levels learns to do nothing there."""
-        if draws.chance(0.1):
-            return super().timesteps(scheduler, count, draws)
-        steps = max(5, self.args.rollout_steps)
-        last = min(draws.integer(self.args.rollout_steps, steps + 1), steps)
-        return scheduler.spaced_timesteps(steps)[:last, None].expand(-1, count)
 
     def _scan(self, draws: Draws) -> SimulatedScan:
         if not self.scans or draws.chance(0.75):

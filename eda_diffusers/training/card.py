@@ -27,7 +27,7 @@ def write_card(recipe: Recipe, pipeline: EDAPipeline, parent: EDAPipeline, steps
     """A model that was fine-tuned from `parent` inherits its licence, unless given one, and its data's terms."""
     args, task = recipe.args, getattr(pipeline, "task", None)
     inherited = ModelCard(parent.card or "---\n{}\n---\n", ignore_metadata_errors=True)
-    dataset = None if args.train_data_dir else getattr(args, "dataset_name", None)
+    dataset = "" if args.train_data_dir else getattr(args, "dataset_name", None) or ""
     on_hub = bool(dataset and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", dataset) and not Path(dataset).exists())
     data = _text(dataset) if on_hub else "local files" if args.train_data_dir or dataset else "simulated images"
     kind = "image-to-image" if task else "unconditional-image-generation"
@@ -40,7 +40,7 @@ def write_card(recipe: Recipe, pipeline: EDAPipeline, parent: EDAPipeline, steps
         library_name="diffusers",
         pipeline_tag=kind,
         tags=["eda-diffusers"],
-        license=args.license or inherited.data.license or "unknown",
+        license=args.license or inherited.data.get("license") or "unknown",
         license_name=None if args.license else inherited.data.get("license_name"),
         datasets=[dataset] if on_hub else None,
         base_model=parent.model_name if "/" in parent.model_name else None,

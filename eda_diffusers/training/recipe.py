@@ -36,7 +36,7 @@ class Recipe(ABC):
     summary: ClassVar[str]
     """One sentence for the model card, on what the model does."""
     top_share: ClassVar[float] = 0.5
-    """The share of images that start at the top level, where sampling starts."""
+    """Among images that start from the forward process, the share that start at its top level."""
 
     def __init__(self, args: argparse.Namespace, device: torch.device) -> None:
         self.args, self.device = args, device
@@ -67,6 +67,11 @@ class Recipe(ABC):
     def timesteps(self, scheduler: EDAScheduler, count: int, draws: Draws) -> Tensor:
         """(levels, count), from a sampler of most often five steps. The last --rollout_steps are learned from."""
         length, columns = self.args.rollout_steps, []
+        # A model that meets the low levels only in the forward process learns to do next to nothing there.
+        if draws.chance(self.args.sampler_share):
+            steps = max(5, length)
+            last = min(draws.integer(length, steps + 1), steps)
+            return scheduler.spaced_timesteps(steps)[:last, None].expand(-1, count)
         for _ in range(count):
             steps = max(length, 5 if draws.chance(0.8) else draws.integer(2, 20))
             first = 0 if draws.chance(self.top_share) else draws.integer(min(1, steps - length), steps - length)

@@ -128,10 +128,13 @@ class RestorationRecipe(Recipe):
         pair = functional.pad(pair, (0, tile - pair.shape[3], 0, tile - pair.shape[2]), mode="replicate")
         return torch.cat([pair, self._degrade(pair, draws).clamp(0, 1)]) if self.args.degradation else pair
 
+    def pairs(self, task: GeneralTask, draws: Draws) -> Tensor:
+        return torch.stack([self._example(task, draws) for _ in range(self.args.train_batch_size)], dim=1)
+
     def batch(self, pipeline: EDARestorationPipeline, draws: Draws) -> Batch:
         task, scheduler = pipeline.task, pipeline.scheduler
         assert isinstance(task, GeneralTask)
-        clean, degraded = torch.stack([self._example(task, draws) for _ in range(self.args.train_batch_size)], dim=1)
+        clean, degraded = self.pairs(task, draws)
         noise = scheduler.sample_noise(clean, draws.generator, degraded - clean)
         if isinstance(task, PatternTask):  # Half of the patterns are the pairs' own, and half are new draws.
             own = scheduler.basis.project(degraded - clean) / scheduler.top_sigma

@@ -27,7 +27,7 @@ from .data import add_data_arguments, examples_from, hold_out, load_all, random_
 from .recipe import Batch, Recipe
 
 _STORED_SIDE = 256
-_FINDER_PHOTOS = 3
+_FINDER_PHOTOS = 2
 """The finder sees this many photos for each one that the UNet sees, since finding is the harder part."""
 
 
@@ -36,12 +36,12 @@ class ShadowRecipe(Recipe):
 
     task_class = ShadowTask
     summary = "Removes cast shadows from photos, with or without a mask."
-    top_share = 0.7
+    top_share = 0.85
     defaults = {
         "output_dir": Path("runs/shadow"),
         "widths": [32, 64, 96, 96],
-        "train_batch_size": 4,
-        "rollout_steps": 3,
+        "train_batch_size": 5,
+        "rollout_steps": 2,
         "error_floor": 0.02,
         "learning_rate": 1.5e-3,
     }
@@ -160,11 +160,14 @@ class ShadowRecipe(Recipe):
             "mask": torch.cat(masks),
             "given": torch.tensor(given, device=self.device),
         }
-        # Away from its shadow a real pair differs only by noise and exposure, which is no part of the degradation.
+        # Away from its shadow a real pair differs by noise and exposure, and deep inside by highlights that the
+        # shadowed photo never had. Neither is part of the degradation.
         assert isinstance(pipeline.task, ShadowTask)
-        residual = (to_log(degraded) - to_log(clean)) * pipeline.task.conditions(truth[:count], condition["given"])[
-            "support"
-        ]
+        regions, residual = (
+            pipeline.task.conditions(truth[:count], condition["given"]),
+            to_log(degraded) - to_log(clean),
+        )
+        residual = blur(residual, 1.0).lerp(residual, regions["edge"]) * regions["support"]
         target = to_log(degraded) - residual
         noise = pipeline.scheduler.sample_noise(target, draws.generator, residual)
         # Weighting by brightness makes an error in the logarithm count as it does in the photo.
