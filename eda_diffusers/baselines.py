@@ -8,7 +8,7 @@ from .tasks.sinogram import METAL_THRESHOLD, inpaint
 
 def _inpainted(method: str, image: Any, mask: Any, threshold: float) -> Any:
     stack = Stack.of(image, mask, None, threshold)
-    slices = [getattr(inpaint(*stack.take(place)[:2]), method) for place in stack.places]
+    slices = (getattr(inpaint(*stack.take(place)[:2]), method) for place in stack.places)
     return stack.rebuild(slices, None, f"eda-diffusers {method.upper()}")[0]
 
 

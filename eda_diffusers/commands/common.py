@@ -22,7 +22,7 @@ PREVIEW_TITLES = ("before", "removed", "after")
 
 def load_pipeline(args: argparse.Namespace) -> EDARestorationPipeline:
     pipeline = EDARestorationPipeline.from_pretrained(args.model)
-    pipeline.set_progress_bar_config(disable=True)
+    pipeline.set_progress_bar_config(disable=None, delay=2, leave=False)  # Only on a terminal, and for slow inputs.
     pipeline.scheduler.set_timesteps(args.steps)
     if args.threshold is not None:
         if "threshold" not in pipeline.task.config:

@@ -63,11 +63,14 @@ class EDAPipeline(DiffusionPipeline):
         token: str | bool | None = None,
         local_files_only: bool = False,
         force_download: bool = False,
+        use_safetensors: bool = True,
         **components: Any,
     ) -> Self:
         """Loads a shipped name, a folder or a Hub id. A component given by keyword replaces the saved one."""
         if unknown := components.keys() - set(cls.component_names):
             raise TypeError(f"from_pretrained got unknown arguments: {', '.join(sorted(unknown))}")
+        if not use_safetensors:
+            raise ValueError("only safetensors weights are loaded, since other formats can run code")
         folder, name = locate(
             pretrained_model_name_or_path,
             revision=revision,
@@ -135,11 +138,13 @@ class EDAPipeline(DiffusionPipeline):
         x: Tensor,
         generator: Generators,
         callback: StepCallback | None,
+        bar: Any,
     ) -> Tensor:
-        """Takes x down the scheduler's timesteps. `network` is F(c_in·u, t)."""
-        for index, t in enumerate(self.progress_bar(self.scheduler.timesteps)):
+        """Takes x down the scheduler's timesteps. `network` is F(c_in·u, t), and `bar` counts images × steps."""
+        for index, t in enumerate(self.scheduler.timesteps):
             output = network(self.scheduler.scale_model_input(x, t), t)
             x = self.scheduler.step(output, t, x, generator, return_dict=False)[0]
             if callback is not None:
                 x = (callback(self, index, t, {"latents": x}) or {}).get("latents", x)
+            bar.update(len(x))
         return x

@@ -132,7 +132,8 @@ class EDAGenerationPipeline(EDAPipeline):
         if not len(times):
             return x
         self.scheduler.set_timesteps(timesteps=times.tolist())
-        return self.sample(network, x, generator, callback)
+        with self.progress_bar(total=len(x) * len(self.scheduler.timesteps)) as bar:
+            return self.sample(network, x, generator, callback, bar)
 
 
 def _output(x: Tensor, output_type: str, return_dict: bool) -> ImagePipelineOutput:

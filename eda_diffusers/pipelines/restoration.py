@@ -67,20 +67,28 @@ class EDARestorationPipeline(EDAPipeline):
         for first in range(0, len(images), batch_size):
             group = zip(images[first : first + batch_size], masks[first : first + batch_size], strict=True)
             subjects = [self.task.read(*inputs, spacing) for inputs in group]
-            states: list[list[Tensor]] = [[] for _ in subjects]
-            pieces = ((done, piece) for s, done in zip(subjects, states, strict=True) for piece in self.task.encode(s))
-            for owners, batch in _batches(pieces, batch_size):
-                self.scheduler.set_timesteps(num_inference_steps)
-                network = partial(self.task.predict, self.unet, self.scheduler, condition=batch.condition)
-                final = self.sample(network, batch.state, generator, callback_on_step_end)
-                if not final.isfinite().all():
-                    raise FloatingPointError(f"the model gave non-finite values in {self.unet.dtype}")
-                for done, state in zip(owners, final.split(1), strict=True):
-                    done.append(state)
+            states = self._sample_all(subjects, num_inference_steps, batch_size, generator, callback_on_step_end)
             results += [self.task.decode(*done, output_type, maker) for done in zip(subjects, states, strict=True)]
         restored, removed = [result[0] for result in results], [result[1] for result in results]
         output = RestorationOutput(images=restored, degradations=removed)
         return output if return_dict else output.to_tuple()
+
+    def _sample_all(
+        self, subjects: list[Any], steps: int, batch_size: int, generator: Generators, callback: StepCallback | None
+    ) -> list[list[Tensor]]:
+        """The final state of each subject's pieces. Pieces are encoded as they are needed, to bound the memory."""
+        states: list[list[Tensor]] = [[] for _ in subjects]
+        pieces = ((done, piece) for s, done in zip(subjects, states, strict=True) for piece in self.task.encode(s))
+        with self.progress_bar(total=sum(map(self.task.count, subjects)) * len(self.scheduler.timesteps)) as bar:
+            for owners, batch in _batches(pieces, batch_size):
+                self.scheduler.set_timesteps(steps)
+                network = partial(self.task.predict, self.unet, self.scheduler, condition=batch.condition)
+                final = self.sample(network, batch.state, generator, callback, bar)
+                if not final.isfinite().all():
+                    raise FloatingPointError(f"the model gave non-finite values in {self.unet.dtype}")
+                for done, state in zip(owners, final.cpu().split(1), strict=True):
+                    done.append(state)
+        return states
 
 
 def _batches(pieces: Iterable[tuple[Any, Piece]], size: int) -> Iterator[tuple[list[Any], Piece]]:

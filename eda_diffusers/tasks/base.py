@@ -50,13 +50,17 @@ class Task(ModelMixin, ConfigMixin, ABC):
     def encode(self, subject: Any) -> Iterator[Piece]:
         """The parts of a subject that need sampling, each as a batch of one."""
 
+    def count(self, subject: Any) -> int:
+        """How many pieces `encode` gives."""
+        return 1
+
     @abstractmethod
     def predict(self, unet: UNet2DModel, scheduler: EDAScheduler, x: Tensor, t: Tensor, condition: Condition) -> Tensor:
         """The network F, in float32: its estimate of the noise N in x."""
 
     @abstractmethod
     def decode(self, subject: Any, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
-        """The restored image and what was removed, from each piece's final state. `maker` goes into headers."""
+        """The restored image and what was removed, from each piece's final state, on the CPU. `maker` goes into headers."""
 
 
 def make_unet(in_channels: int, out_channels: int, widths: Sequence[int], fold: int, **options: Any) -> UNet2DModel:

@@ -116,15 +116,15 @@ class BiasFieldTask(Task):
         return Evidence(edges, 3e4 * factors[:, 2:], widths * bandwidth.exp(), 1.5 + gain)
 
     def decode(self, subject: Scan, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
-        volume, start = subject.volume, subject.piece.state[0, 0]
-        body = subject.piece.condition["signal"][0, 0] > 0.5
+        volume, start = subject.volume, subject.piece.state[0, 0].cpu()
+        body = subject.piece.condition["signal"][0, 0].cpu() > 0.5
         field = start - states[0][0, 0]
         # Nothing constrains the field in air, so there it stays within the range that it has in the body.
         field = field.clamp(field[body].min() - 0.1, field[body].max() + 0.1).exp()
         field *= (start.exp() / field)[body].sum() / start.exp()[body].sum()
         axes, _ = volume.orientation
         series = torch.from_numpy(volume.data)
-        full = subject.cube.expand(field.cpu(), series[..., 0].permute(axes)).movedim((0, 1, 2), axes)[..., None]
+        full = subject.cube.expand(field, series[..., 0].permute(axes)).movedim((0, 1, 2), axes)[..., None]
         return (
             volume.like((series / full).numpy(), output_type, maker),
             volume.like(full.numpy(), output_type, maker + REMOVED),

@@ -60,6 +60,9 @@ class PatchTask(GeneralTask):
     def make_unet(self, widths: Sequence[int]) -> UNet2DModel:
         return make_unet(self.config.channels, self.config.channels, widths, FOLD, sample_size=self.config.tile // FOLD)
 
+    def count(self, subject: Photo) -> int:
+        return len(tile_places(subject.pixels.shape[:2], _BLOCK, _BLOCK_OVERLAP))
+
     def encode(self, subject: Photo) -> Iterator[Piece]:
         for place in tile_places(subject.pixels.shape[:2], _BLOCK, _BLOCK_OVERLAP):
             yield Piece(self.spread_channels(Photo(subject.pixels[place], None).tensor()), {})
@@ -72,7 +75,7 @@ class PatchTask(GeneralTask):
         shape = subject.pixels.shape[:2]
         total, weight = torch.zeros(self.config.channels, *shape), torch.zeros(shape)
         for place in tile_places(shape, _BLOCK, _BLOCK_OVERLAP):
-            state = states.pop(0)[0].cpu()
+            state = states.pop(0)[0]
             window = blend_window(state.shape[1:], _BLOCK_OVERLAP, state.device)
             total[:, *place].addcmul_(state, window)
             weight[place] += window
@@ -110,5 +113,5 @@ class PatternTask(GeneralTask):
             return scheduler.mean_noise(x) + scheduler.basis.project(change)
 
     def decode(self, subject: Photo, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
-        change = resize((states[0] - self.small_state(subject)).cpu(), subject.pixels.shape[:2])
+        change = resize(states[0] - self.small_state(subject).cpu(), subject.pixels.shape[:2])
         return self.finish(subject, self.from_state(change.add_(self.to_state(subject.tensor())))[0], output_type)

@@ -1,6 +1,6 @@
 """CT metal artifact reduction: the paper's Case 2, slice by slice, conditioned on an inpainted sinogram."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,13 +70,13 @@ class Stack:
         metal = torch.from_numpy(self.slices(self.mask[..., None])[0, place[1]].copy()).to(device)
         return hu, metal, padding | metal
 
-    def rebuild(self, slices: Sequence[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
+    def rebuild(self, slices: Iterable[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
         """The volume with its metal slices replaced, and the artifact."""
         data = self.volume.data
         result, artifact = data.copy(order="K"), np.zeros(data.shape, data.dtype, "F" if np.isfortran(data) else "C")
         for place, restored in zip(self.places, slices, strict=True):
-            hu, _, fixed = self.take(place, restored.device)
-            change = torch.where(fixed, 0, hu - restored.clamp(min=min(float(hu.min()), -1024))).cpu().numpy()
+            hu, _, fixed = self.take(place)
+            change = torch.where(fixed, 0, hu - restored.clamp(min=min(float(hu.min()), -1024))).numpy()
             self.slices(artifact)[place] = change
             self.slices(result)[place] -= change
         return self.volume.like(result, output_type, maker), self.volume.like(artifact, output_type, maker + REMOVED)
@@ -98,6 +98,9 @@ class MetalTask(Task):
 
     def read(self, image: Any, mask: Any, spacing: Sequence[float] | None) -> Stack:
         return Stack.of(image, mask, spacing, self.config.threshold)
+
+    def count(self, subject: Stack) -> int:
+        return len(subject.places)
 
     def encode(self, subject: Stack) -> Iterator[Piece]:
         for place in subject.places:
@@ -126,4 +129,5 @@ class MetalTask(Task):
         return (x - nmar.lerp(x, keep) - 0.05 * correction.clamp(-5, 5).sinh()) / sigma
 
     def decode(self, subject: Stack, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
-        return subject.rebuild([state[0, 0].mul_(1000) for state in states], output_type, maker)
+        slices = (1000 * states.pop(0)[0, 0] for _ in subject.places)  # Each is freed as the result takes it.
+        return subject.rebuild(slices, output_type, maker)

@@ -68,11 +68,8 @@ def relight(photo: Photo, small: Tensor, log_gain: Tensor) -> tuple[np.ndarray, 
         values = photo.tensor(rows).contiguous()
         detail = (slope * (to_log(values.mean(1, keepdim=True)) - brightness)).clamp_(low, high)
         factor = (gain + detail * gain.abs().amax(1, keepdim=True).mul_(20).clamp_(max=1)).exp_()
-        lit = (
-            values.addcmul(values + _BLACK, factor - 1)
-            .clamp_(values.clamp(max=0), values.clamp(min=1))
-            .mul_(photo.white)
-        )
+        lit = values.addcmul(values + _BLACK, factor - 1)
+        lit.clamp_(values.clamp(max=0), values.clamp(min=1)).mul_(photo.white)
         pixels[rows, :, :channels] = (lit if photo.white == 1 else lit.round_())[0].permute(1, 2, 0).numpy()
         shadow[rows] = factor.reciprocal_()[0].permute(1, 2, 0).numpy()
     return pixels, shadow

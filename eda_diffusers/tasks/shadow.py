@@ -26,7 +26,7 @@ class Scene:
     photo: Photo
     small: Tensor
     """RGB from 0 to 1, at the working size."""
-    mask: Tensor | None
+    condition: Condition
 
 
 def _edge_ratios(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,9 +69,10 @@ class ShadowTask(Task):
         size = [_MULTIPLE * min(max(round(n * scale / _MULTIPLE), 1), 32) for n in (height, width)]
         small = shrink(photo, size).expand(1, 3, *size).to(self.device)
         if mask is None:
-            return Scene(photo, small, None)
-        region = Photo.of(photo.align_mask(mask).view("u1") * 255)
-        return Scene(photo, small, shrink(region, size).to(self.device))
+            region = self.find(small)
+        else:
+            region = shrink(Photo.of(photo.align_mask(mask).view("u1") * 255), size).to(self.device)
+        return Scene(photo, small, self.conditions(region, torch.tensor(mask is not None)))
 
     def find(self, photo: Tensor) -> Tensor:
         """Each pixel's probability of shadow, with the regions that the finder is unsure of left out."""
@@ -95,11 +96,12 @@ class ShadowTask(Task):
         )
         return {"mask": mask, "given": given.view(-1, 1, 1, 1).to(mask), "support": support, "edge": lit_nearby}
 
+    def count(self, subject: Scene) -> int:
+        return int(subject.condition["support"].any())
+
     def encode(self, subject: Scene) -> Iterator[Piece]:
-        mask = self.find(subject.small) if subject.mask is None else subject.mask
-        condition = self.conditions(mask, torch.tensor(subject.mask is not None))
-        if condition["support"].any():
-            yield Piece(to_log(subject.small), condition)
+        if self.count(subject):
+            yield Piece(to_log(subject.small), subject.condition)
 
     def predict(self, unet: UNet2DModel, scheduler: EDAScheduler, x: Tensor, t: Tensor, condition: Condition) -> Tensor:
         """The shadow is a matte times a colour. A last term evens out what that leaves along the edge."""
@@ -130,6 +132,6 @@ class ShadowTask(Task):
 
     def decode(self, subject: Scene, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
         small = subject.small.cpu()
-        log_gain = states[0].cpu() - to_log(small) if states else torch.zeros_like(small)
+        log_gain = states[0] - to_log(small) if states else torch.zeros_like(small)
         pixels, gain = relight(subject.photo, small, log_gain)
         return subject.photo.like(pixels, output_type), gain

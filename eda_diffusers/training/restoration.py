@@ -111,6 +111,16 @@ class RestorationRecipe(Recipe):
             total += (degraded.tensor() - clean.tensor()).square().mean().item()
         return 1 - left / max(total, 1e-12), task, basis, eta
 
+    def start(self, pipeline: EDARestorationPipeline) -> None:
+        super().start(pipeline)
+        if self.channels > pipeline.task.config.channels:
+            raise ValueError(f"{pipeline.model_name} is a model of grey images, and these are in colour")
+        kind = pipeline.scheduler.basis.kind
+        if (kind == "pixel") != (self.args.degradation == "gaussian") or (
+            self.args.degradation and kind in ("smooth", "fitted")
+        ):
+            raise ValueError(f"{pipeline.model_name} has the {kind} basis, which does not suit this degradation")
+
     def _degrade(self, clean: Tensor, draws: Draws) -> Tensor:
         if self.args.degradation == "gaussian":
             return clean + self.args.noise_sigma * draws.normal(*clean.shape)
