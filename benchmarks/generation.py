@@ -23,9 +23,8 @@ def digit_accuracy(model: str, folder: Path | None) -> None:
         nn.functional.cross_entropy(classifier(images[chosen]), labels[chosen]).backward()
         optimizer.step()
     classifier.eval().requires_grad_(False)
-    print(
-        f"classifier on 1000 held-out digits: {(classifier(images[:1000]).argmax(1) == labels[:1000]).float().mean():.1%}"
-    )
+    share = (classifier(images[:1000]).argmax(1) == labels[:1000]).float().mean()
+    print(f"classifier on 1000 held-out digits: {share:.1%}")
     pipe, wanted = EDAGenerationPipeline.from_pretrained(model), torch.arange(300) % 10
     pipe.set_progress_bar_config(disable=True)
     for options in ({"guidance_scale": 1.0}, {}):

@@ -49,7 +49,7 @@ def test_water_is_flat_and_metal_hardens_the_beam():
 
 def test_noise_is_seeded_and_follows_the_dose():
     def noise(photons, seed=0):
-        image = Scanner(pixel_mm=2, photons=photons).scan(WATER, 0 * WATER, "steel", Draws(seed))[1]
+        image = Scanner(pixel_mm=2, photons=photons).scan(WATER, 0 * WATER, "steel", Draws(seed))[0]
         return (image - Scanner(pixel_mm=2, photons=1e12).scan(WATER, 0 * WATER, "steel", Draws(0))[1])[0, 50:78, 50:78]
 
     assert noise(1e5).std() / noise(1.6e6).std() == pytest.approx(4, rel=0.1)
@@ -71,6 +71,12 @@ def test_the_bloom_goes_and_the_implant_stays(ct):
     rim = ndimage.binary_dilation(inside) & ~inside
     np.testing.assert_array_equal(restored[inside], scan[inside])
     assert np.median(restored[rim]) < 0.3 * np.median(scan[rim])
+
+
+def test_a_faint_lesion_near_the_metal_keeps_its_contrast(ct):
+    scan = QUIET.scan(WATER, (X.hypot(Y - 10) < 4).float()[None], "titanium", Draws(0))[0][0]
+    lesion = (X - 15).hypot(Y) < 4
+    assert (ct(scan + 40 * lesion).images[0] - ct(scan).images[0])[lesion].mean() > 0.8 * 40
 
 
 def test_slices_without_metal_are_untouched_and_cost_no_network_call(ct, screws):

@@ -86,7 +86,8 @@ from huggingface_hub import model_info
 first = model_info("me/model").sha
 Pipeline.from_pretrained("ct-metal").push_to_hub("model", private=False)
 assert Pipeline.from_pretrained("me/model").task.modality == "CT"
-torch.testing.assert_close(Pipeline.from_pretrained("me/model", revision=first).unet.state_dict(), mri.unet.state_dict())
+earlier = Pipeline.from_pretrained("me/model", revision=first)
+torch.testing.assert_close(earlier.unet.state_dict(), mri.unet.state_dict())
 """
 
 

@@ -83,14 +83,14 @@ class Scanner:
     views: int = 900
     source_mm: float = 570.0
     view_stride: int = 1
-    """Reconstructs the scan with metal from every second or third view only, which adds aliasing streaks."""
+    """Reconstructs from every second or third view only, which adds aliasing streaks."""
 
     @classmethod
     def random(cls, pixel_mm: float, draws: Draws) -> "Scanner":
         return cls(
             pixel_mm=pixel_mm,
             kvp=draws.choice([80, 100, 120, 120, 120, 140]),
-            photons=draws.log_uniform(1e5, 5e7),
+            photons=draws.log_uniform(2e5, 5e7),
             scatter=draws.choice([0, 1]) * draws.log_uniform(5e-4, 0.02),
             smoothing=draws.uniform(-0.7, 0.46),
             views=draws.integer(600, 1100),
@@ -120,8 +120,7 @@ class Scanner:
     def scan(self, hu: Tensor, metal: Tensor, material: str, draws: Draws) -> tuple[Tensor, Tensor]:
         """Scans (batch, N, N) slices in which `metal` is each pixel's share of metal.
 
-        Returns the reconstructions with and without the metal. They share their noise draws, so they differ by
-        the artifacts alone.
+        Returns the scan, and the ideal one: without metal, photon noise, missing views or a sharpening kernel.
         """
         count, beam = len(hu), parallel_beam(hu.shape[-1], hu.device)
         fan = FanBeam(beam, max(self.source_mm / self.pixel_mm, beam.size), self.views)
@@ -138,11 +137,12 @@ class Scanner:
             signal += self.scatter * blur(-signal * signal.log(), fan.bins / 8, ndim=1)
         counts = signal * self.photons
         # Photon noise in its Gaussian limit, with electronic noise. A starved ray is floored at one count.
-        counts = (counts + (counts + 9).sqrt() * draws.normal(*water.shape)).clamp(min=1)
+        counts[0] = (counts[0] + (counts[0] + 9).sqrt() * draws.normal(*water.shape)).clamp(min=1)
         lengths = fan.to_parallel(self._water_length(-(counts / self.photons).log()).flatten(0, 1)) / self.pixel_mm
         lengths[:count] *= self.view_stride * (
             torch.arange(beam.views, device=hu.device)[:, None] % self.view_stride == 0
         )
         window = 1 - self.smoothing * (1 - torch.linspace(0, math.pi, beam.size + 1, device=hu.device).cos())
-        with_metal, without = (1000 * beam.reconstruct(lengths, window) - 1000).split(count)
+        windows = torch.stack([window, window.clamp(max=1)]).repeat_interleave(count, dim=0)[:, None]
+        with_metal, without = (1000 * beam.reconstruct(lengths, windows) - 1000).split(count)
         return with_metal, without

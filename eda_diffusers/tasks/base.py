@@ -60,7 +60,7 @@ class Task(ModelMixin, ConfigMixin, ABC):
 
     @abstractmethod
     def decode(self, subject: Any, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
-        """The restored image and what was removed, from each piece's final state, on the CPU. `maker` goes into headers."""
+        """The restored image and what was removed, from the pieces' final states on the CPU. `maker` is for headers."""
 
 
 def make_unet(in_channels: int, out_channels: int, widths: Sequence[int], fold: int, **options: Any) -> UNet2DModel:

@@ -18,6 +18,8 @@ from .sinogram import AIR, METAL_THRESHOLD, find_metal, find_padding, implant_of
 from .tiles import tiled
 
 _FOLD = 2
+_BAND_WIDTHS = (0.8, 2.5, 8.0)
+"""The blurs, in pixels, that split the state's difference from NMAR into bands."""
 _LARGEST_SIDE = 2048
 
 
@@ -83,7 +85,7 @@ class Stack:
 
 
 class MetalTask(Task):
-    """The UNet chooses, pixel by pixel, between the state and the NMAR image, and corrects what both get wrong."""
+    """The UNet chooses, by pixel and band, between the state and the NMAR image, and corrects what both get wrong."""
 
     medium = "volume"
     modality = "CT"
@@ -94,7 +96,7 @@ class MetalTask(Task):
         super().__init__()
 
     def make_unet(self, widths: Sequence[int]) -> UNet2DModel:
-        return make_unet(6, 2, widths, _FOLD, sample_size=self.config.tile // _FOLD)
+        return make_unet(9, len(_BAND_WIDTHS) + 4, widths, _FOLD, sample_size=self.config.tile // _FOLD)
 
     def read(self, image: Any, mask: Any, spacing: Sequence[float] | None) -> Stack:
         return Stack.of(image, mask, spacing, self.config.threshold)
@@ -118,15 +120,23 @@ class MetalTask(Task):
     def predict(self, unet: UNet2DModel, scheduler: EDAScheduler, x: Tensor, t: Tensor, condition: Condition) -> Tensor:
         nmar, li, nearness, metal = condition["guides"].split(1, dim=1)
         sigma = scheduler.sigma(t, x)
+        difference = x - nmar
+        smoothed = [difference, *(blur(difference, width) for width in _BAND_WIDTHS), torch.zeros_like(x)]
+        bands = -torch.cat(smoothed, dim=1).diff(dim=1)
+        grain = blur((x - blur(x, _BAND_WIDTHS[0])).abs(), 3.0)
         # asinh keeps both soft-tissue contrast and the strongest streaks in range.
-        levels = torch.cat([5 * nmar, 5 * x, 20 * (x - nmar), 20 * (li - nmar)], dim=1).asinh() / 2
-        inputs = torch.cat([levels, nearness, metal], dim=1)
-        keep, correction = tiled(lambda tiles: run_unet(unet, tiles, t, _FOLD), inputs, self.config.tile).split(
-            1, dim=1
-        )
-        # With zero output the estimate is NMAR at the top level, and keeps more of the state as σ falls.
-        keep = (2 * keep + 2 - 6 * sigma).sigmoid()
-        return (x - nmar.lerp(x, keep) - 0.05 * correction.clamp(-5, 5).sinh()) / sigma
+        levels = torch.cat([5 * nmar, 5 * x, 20 * difference, 40 * bands[:, 1:3], 20 * (li - nmar), 100 * grain], dim=1)
+        inputs = torch.cat([levels.asinh() / 2, nearness, metal], dim=1)
+        outputs = tiled(lambda tiles: run_unet(unet, tiles, t, _FOLD), inputs, self.config.tile)
+        keep, correction, calm = outputs.split([bands.shape[1], 1, 2], dim=1)
+        # With zero output the estimate is about NMAR at the top level, and keeps more of the state as σ falls.
+        estimate = nmar + (bands * (2 * keep + 2 - 5 * sigma).sigmoid()).sum(1, keepdim=True)
+        estimate = estimate + 0.05 * correction.clamp(-5, 5).sinh()
+        # Streaks finer than the pixels fold into moiré, which lies outside the metal's trace and so is in NMAR too.
+        soft = blur(estimate, _BAND_WIDTHS[0])
+        flat = 2 * soft - blur(soft, _BAND_WIDTHS[0])
+        finest = torch.cat([estimate - flat, flat - soft], dim=1)
+        return (x - estimate + (finest * (3 * calm - 2).sigmoid()).sum(1, keepdim=True)) / sigma
 
     def decode(self, subject: Stack, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
         slices = (1000 * states.pop(0)[0, 0] for _ in subject.places)  # Each is freed as the result takes it.

@@ -28,6 +28,7 @@ from .recipe import Batch, Recipe
 
 _NEAR_METAL_PIXELS = 24
 _NEAR_METAL_WEIGHT = 2.0
+_LESION_WEIGHT = 2.5
 
 
 def _pose(hu: Tensor, size: int, draws: Draws) -> tuple[Tensor, float]:
@@ -53,12 +54,9 @@ def simulate_pair(hu: Tensor, shapes: Tensor | None, draws: Draws) -> tuple[Tens
     y, x = (axis * size / 2 for axis in draws.grid(hu.shape))
     hu = torch.where(y.hypot(x) < 0.68 * size, hu, AIR)
     metal, material = place_implants(hu, pixel_mm, shapes, draws)
-    # Faint lesions beside the metal, which the model must not take for streaks.
-    spots = draws.smooth(hu.shape, draws.uniform(8, 25))[0]
-    hu = hu + draws.uniform(20, 80) * blur(spots.sign() * (spots.abs() > 1.9), 0.7) * (hu > -200)
     pair = torch.cat(Scanner.random(pixel_mm, draws).scan(hu[None], metal[None], material, draws))
     if size == 512 and draws.chance(0.7):  # A matrix too coarse for the scanner folds fine streaks into moiré.
-        size = draws.choice([320, 384])
+        size, pair[1] = draws.choice([320, 384]), blur(pair[1], 0.5)
         layers = functional.interpolate(torch.cat([pair, metal[None]])[None], (size, size), mode="bicubic")[0]
         pair, metal, (y, x) = layers[:2], layers[2], (axis * size / 2 for axis in draws.grid((size, size)))
     if draws.chance(0.55):
@@ -70,18 +68,30 @@ def simulate_pair(hu: Tensor, shapes: Tensor | None, draws: Draws) -> tuple[Tens
     return pair[0, view, view], pair[1, view, view], metal[view, view] > 0.5
 
 
+def faint_lesions(hu: Tensor, metal: Tensor, draws: Draws) -> Tensor:
+    """Small discs of low contrast, in HU, in the soft tissue around the metal."""
+    near, far = (dilate(metal[None, None].float(), radius)[0, 0] > 0 for radius in (6, 30))
+    sites, lesions = (far & ~near & (blur(hu, 2.0).abs() < 250)).nonzero()[::11].tolist(), torch.zeros_like(hu)
+    y, x = (torch.arange(float(n), device=hu.device) for n in hu.shape)
+    for _ in range(5 if sites else 0):
+        row, column = draws.choice(sites)
+        disc = (draws.uniform(3, 8) - (y[:, None] - row).hypot(x - column)).clamp(0, 1)
+        lesions += draws.choice([-1, 1]) * draws.uniform(25, 70) * disc
+    return lesions * (hu < 2000)
+
+
 class MetalRecipe(Recipe):
     """Trains CT metal artifact reduction on clean slices, into which it simulates metal, or on pairs."""
 
     task_class = MetalTask
     summary = "Removes metal artifacts from reconstructed CT."
-    top_share = 0.5
+    top_share = 0.7
     defaults = {
         "output_dir": Path("runs/ct-metal"),
         "widths": [32, 48, 64, 64],
         "train_batch_size": 4,
         "rollout_steps": 2,
-        "error_floor": 0.015,
+        "error_floor": 0.02,
         "learning_rate": 1.5e-3,
     }
 
@@ -89,7 +99,7 @@ class MetalRecipe(Recipe):
     def add_arguments(parser: argparse.ArgumentParser) -> None:
         add_data_arguments(parser)
         parser.add_argument("--metal_shapes", type=Path, help="an .npz whose 'masks' are more implant outlines")
-        parser.add_argument("--simulations", type=int, default=1000, help="scans to simulate and keep, 2.5 MB each")
+        parser.add_argument("--simulations", type=int, default=1000, help="scans to simulate and keep, 4 MB each")
 
     def __init__(self, args: argparse.Namespace, device: torch.device) -> None:
         super().__init__(args, device)
@@ -130,36 +140,53 @@ class MetalRecipe(Recipe):
         return simulate_pair(max(candidates, key=torch.numel), self.shapes, draws)
 
     def _encode(self, task: MetalTask, index: int) -> tuple[Tensor, list[list[int]]]:
-        """Degraded, clean, loss weight and guides as channels, with some of the metal's pixels."""
+        """A pair, and its twin with lesions, as channels: degraded, clean, loss weight and guides. Some metal pixels."""
         degraded, clean, truth = self._pair(self.slices, index, self.args.seed + 1)
         found = find_metal(degraded, task.config.threshold)
         metal, fixed = (found, implant_of(degraded, found)) if index % 4 and found.any() else (truth, truth)
-        piece = task.encode_slice(degraded, metal)
         near = dilate(metal[None, None].float(), _NEAR_METAL_PIXELS)
-        weight = (1 + (_NEAR_METAL_WEIGHT - 1) * near) * ~(fixed | truth)
-        channels = torch.cat([piece.state, to_state(clean)[None, None], weight, piece.condition["guides"]], dim=1)
-        return channels.half(), metal.nonzero()[::5].tolist()
+        weight, twins = (1 + (_NEAR_METAL_WEIGHT - 1) * near) * ~(fixed | truth), []
+        for lesions in (0, faint_lesions(clean, metal, Draws([index, 3], self.device)) * ~metal):
+            piece, target = task.encode_slice(degraded + lesions, metal), to_state(clean + lesions)[None, None]
+            twins.append(torch.cat([piece.state, target, weight, piece.condition["guides"]], dim=1))
+        return torch.cat(twins).half(), metal.nonzero()[::5].tolist()
+
+    def _crop(self, task: MetalTask, at_metal: bool, draws: Draws) -> Tensor:
+        index, tile = (
+            draws.integer(0, (len(self.slices) if self.paired else self.args.simulations) - 1),
+            task.config.tile,
+        )
+        twins, sites = self._encoded(task, index)
+        if min(twins.shape[2:]) < tile:
+            twins = functional.pad(twins, [k for n in twins.shape[:1:-1] for k in (0, max(tile - n, 0))])
+        top, left = (draws.integer(0, n - tile) for n in twins.shape[2:])
+        if sites and at_metal:
+            centre = zip(draws.choice(sites), twins.shape[2:], strict=True)
+            top, left = (min(max(at - draws.integer(0, tile), 0), n - tile) for at, n in centre)
+        crop = twins[..., top : top + tile, left : left + tile].rot90(draws.integer(0, 3), (2, 3))
+        return crop.flip(3) if draws.chance(0.5) else crop
 
     def batch(self, pipeline: EDARestorationPipeline, draws: Draws) -> Batch:
-        crops, tile = [], pipeline.task.config.tile
-        for _ in range(self.args.train_batch_size):
-            index = draws.integer(0, (len(self.slices) if self.paired else self.args.simulations) - 1)
-            channels, sites = self._encoded(pipeline.task, index)
-            channels = functional.pad(channels, [k for n in channels.shape[:1:-1] for k in (0, max(tile - n, 0))])
-            corner = [draws.integer(0, n - tile) for n in channels.shape[2:]]
-            if sites and draws.chance(0.55):
-                corner = [
-                    min(max(at - draws.integer(0, tile), 0), n - tile)
-                    for at, n in zip(draws.choice(sites), channels.shape[2:], strict=True)
-                ]
-            crop = channels[..., corner[0] : corner[0] + tile, corner[1] : corner[1] + tile].rot90(
-                draws.integer(0, 3), (2, 3)
-            )
-            crops.append(crop.flip(3) if draws.chance(0.5) else crop)
+        """The first two images are twins: one place beside the metal, without and with lesions."""
+        assert isinstance(pipeline.task, MetalTask)
+        crops = [self._crop(pipeline.task, True, draws)]
+        crops += [
+            self._crop(pipeline.task, draws.chance(0.35), draws)[:1] for _ in range(self.args.train_batch_size - 1)
+        ]
         degraded, clean, weight, guides = torch.cat(crops).float().split([1, 1, 1, 4], dim=1)
-        return Batch(
-            clean, pipeline.scheduler.sample_noise(clean, draws.generator, degraded - clean), {"guides": guides}, weight
-        )
+        noise = pipeline.scheduler.sample_noise(clean, draws.generator, degraded - clean)
+        noise[1] = noise[0]
+        return Batch(clean, noise, {"guides": guides}, weight)
+
+    def timesteps(self, scheduler: EDAScheduler, count: int, draws: Draws) -> Tensor:
+        return super().timesteps(scheduler, count - 1, draws)[:, [0, *range(count - 1)]]
+
+    def loss(self, denoised: Tensor, batch: Batch, sigma: Tensor) -> Tensor:
+        """A faint lesion adds next to nothing to the squared error, so the twins' difference is a term of its own."""
+        lesions = batch.clean[1] - batch.clean[0]
+        lost = (denoised[1] - denoised[0] - lesions) * dilate((lesions[None] != 0).float(), 4)[0]
+        share = lost.square().sum() / (lesions.square().sum() + 0.02)
+        return super().loss(denoised, batch, sigma) + _LESION_WEIGHT * share.log1p()
 
     def validate(self, pipeline: EDARestorationPipeline) -> tuple[dict[str, float], Image.Image]:
         scores, rows = [], []
