@@ -83,7 +83,7 @@ class EDARestorationPipeline(EDAPipeline):
             for owners, batch in _batches(pieces, batch_size):
                 self.scheduler.set_timesteps(steps)
                 network = partial(self.task.predict, self.unet, self.scheduler, condition=batch.condition)
-                final = self.sample(network, batch.state, generator, callback, bar)
+                final = self.task.settle(self.sample(network, batch.state, generator, callback, bar), batch)
                 if not final.isfinite().all():
                     raise FloatingPointError(f"the model gave non-finite values in {self.unet.dtype}")
                 for done, state in zip(owners, final.cpu().split(1), strict=True):

@@ -58,6 +58,10 @@ class Task(ModelMixin, ConfigMixin, ABC):
     def predict(self, unet: UNet2DModel, scheduler: EDAScheduler, x: Tensor, t: Tensor, condition: Condition) -> Tensor:
         """The network F, in float32: its estimate of the noise N in x."""
 
+    def settle(self, final: Tensor, start: Piece) -> Tensor:
+        """Adjusts a batch of final states while its conditions, which are not kept for `decode`, are at hand."""
+        return final
+
     @abstractmethod
     def decode(self, subject: Any, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
         """The restored image and what was removed, from the pieces' final states on the CPU. `maker` is for headers."""
