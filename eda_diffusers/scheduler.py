@@ -56,7 +56,7 @@ class SDECoefficients(NamedTuple):
 
 def euler_step(u: Tensor, denoised: Tensor, sigma: Time, sigma_next: Time) -> Tensor:
     """One Euler step of the probability flow, in u = x/s. The basis has no part in it."""
-    return denoised + (u - denoised) * (sigma_next / sigma)
+    return denoised.lerp(u, sigma_next / sigma)
 
 
 class EDAScheduler(SchedulerMixin, ConfigMixin):
@@ -289,7 +289,7 @@ class EDAScheduler(SchedulerMixin, ConfigMixin):
                 self._heun_start = (u, (u - denoised) / sigma) if index + 1 < len(self._times) else None
             x = euler_step(u, estimate, sigma, sigma_next)
             if denoised is not estimate:  # As in DDIM, clipping moves x̂_0 and leaves the noise estimate alone.
-                x += denoised - estimate
+                x.add_(denoised).sub_(estimate)
             x *= scale_next
 
         result = x.to(sample.dtype), denoised.to(sample.dtype)

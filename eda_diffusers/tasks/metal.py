@@ -150,7 +150,7 @@ class MetalTask(Task):
         streaks, own, result = (layers - blur(layers, 1.5)).split(1, dim=1)
         # Streaks are judged over a wide area, since where they fold into moiré they count as the scan's own.
         ratio = (blur(streaks.abs().clamp(max=0.2), 24.0) / (blur(own.abs(), 3.0) + 1e-3)).square()
-        return final + (own - result) / (1 + (ratio / _STREAK_SHARE).square())
+        return final + (own + streaks - result) / (1 + (ratio / _STREAK_SHARE).square())
 
     def decode(self, subject: Stack, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
         slices = (1000 * states.pop(0)[0, 0] for _ in subject.places)  # Each is freed as the result takes it.

@@ -28,7 +28,6 @@ from .recipe import Batch, Recipe
 
 _NEAR_METAL_PIXELS = 24
 _NEAR_METAL_WEIGHT = 2.0
-_LESION_WEIGHT = 2.5
 
 
 def _pose(hu: Tensor, size: int, draws: Draws) -> tuple[Tensor, float]:
@@ -99,6 +98,7 @@ class MetalRecipe(Recipe):
     def add_arguments(parser: argparse.ArgumentParser) -> None:
         add_data_arguments(parser)
         parser.add_argument("--metal_shapes", type=Path, help="an .npz whose 'masks' are more implant outlines")
+        parser.add_argument("--lesion_weight", type=float, default=2.5, help="of keeping faint lesions, in the loss")
         parser.add_argument("--simulations", type=int, default=1000, help="scans to simulate and keep, 4 MB each")
 
     def __init__(self, args: argparse.Namespace, device: torch.device) -> None:
@@ -140,7 +140,7 @@ class MetalRecipe(Recipe):
         return simulate_pair(max(candidates, key=torch.numel), self.shapes, draws)
 
     def _encode(self, task: MetalTask, index: int) -> tuple[Tensor, list[list[int]]]:
-        """A pair, and its twin with lesions, as channels: degraded, clean, loss weight and guides. Some metal pixels."""
+        """A pair and its twin with lesions, as channels (degraded, clean, weight, guides), and some metal pixels."""
         degraded, clean, truth = self._pair(self.slices, index, self.args.seed + 1)
         found = find_metal(degraded, task.config.threshold)
         metal, fixed = (found, implant_of(degraded, found)) if index % 4 and found.any() else (truth, truth)
@@ -186,7 +186,7 @@ class MetalRecipe(Recipe):
         lesions = batch.clean[1] - batch.clean[0]
         lost = (denoised[1] - denoised[0] - lesions) * dilate((lesions[None] != 0).float(), 4)[0]
         share = lost.square().sum() / (lesions.square().sum() + 0.02)
-        return super().loss(denoised, batch, sigma) + _LESION_WEIGHT * share.log1p()
+        return super().loss(denoised, batch, sigma) + self.args.lesion_weight * share.log1p()
 
     def validate(self, pipeline: EDARestorationPipeline) -> tuple[dict[str, float], Image.Image]:
         scores, rows = [], []
