@@ -33,7 +33,9 @@ def test_a_saved_pipeline_gives_the_same_result(case, tmp_path):
     pipeline, image = case
     pipeline.save_pretrained(tmp_path)
     loaded = EDARestorationPipeline.from_pretrained(tmp_path)
-    np.testing.assert_array_equal(loaded(image).images[0], pipeline(image).images[0])
+    for part in ("unet", "task"):
+        torch.testing.assert_close(*(getattr(p, part).state_dict() for p in (loaded, pipeline)), atol=0, rtol=0)
+    assert_close(loaded(image).images[0], pipeline(image).images[0], 1e-4)
     assert loaded.card == pipeline.card
     assert not any("pretrained" in file.read_text() for file in tmp_path.rglob("*.json"))
 

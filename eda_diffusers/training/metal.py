@@ -98,7 +98,7 @@ class MetalRecipe(Recipe):
     def add_arguments(parser: argparse.ArgumentParser) -> None:
         add_data_arguments(parser)
         parser.add_argument("--metal_shapes", type=Path, help="an .npz whose 'masks' are more implant outlines")
-        parser.add_argument("--lesion_weight", type=float, default=2.5, help="of keeping faint lesions, in the loss")
+        parser.add_argument("--lesion_weight", type=float, default=10.0, help="of keeping faint lesions, in the loss")
         parser.add_argument("--simulations", type=int, default=1000, help="scans to simulate and keep, 4 MB each")
 
     def __init__(self, args: argparse.Namespace, device: torch.device) -> None:
