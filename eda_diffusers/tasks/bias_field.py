@@ -74,7 +74,9 @@ class BiasFieldTask(Task):
         if not isinstance(scheduler.basis, SmoothBasis):
             raise ValueError("bias field correction needs a scheduler with the smooth basis")
         # Training chooses its own planes, fewer and at random.
-        count = self.config.slices_per_axis
+        count, last_two = self.config.slices_per_axis, scheduler.timesteps[-2:]
+        if t.max() > last_two[0]:  # Earlier steps need only get near, and half of the planes do that in half the time.
+            count = max(1, count // 2)
         places = condition.get("places", (torch.arange(count, device=x.device) + 0.5) / count)
         low, high = condition["occupied"][..., None].unbind(2)
         slices = Slices((low + places * (high - low)).long().clamp(0, self.config.size - 1), self.config.size)
