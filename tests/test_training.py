@@ -123,7 +123,9 @@ def test_two_processes_share_the_work(pairs, tmp_path):
     script = Path(__file__).parents[1] / "examples" / "train_restoration.py"
     flags = f"{TINY} --max_train_steps 4 --gradient_accumulation_steps 2 --train_data_dir"
     command = [sys.executable, *launch.split(), script, *flags.split(), pairs, "--output_dir", tmp_path / "two"]
-    subprocess.run(command, check=True, env={**os.environ, "ACCELERATE_USE_CPU": "1", "OMP_NUM_THREADS": "1"})
+    subprocess.run(
+        command, check=True, timeout=300, env={**os.environ, "ACCELERATE_USE_CPU": "1", "OMP_NUM_THREADS": "1"}
+    )
     run(RestorationRecipe, tmp_path / "one", flags, pairs)
     two, one = (state_of(tmp_path / name)["average"]["unet.conv_out.weight"] for name in ("two", "one"))
     assert two.any() and not torch.allclose(two, one, atol=1e-5)

@@ -78,16 +78,20 @@ class EDARestorationPipeline(EDAPipeline):
     ) -> list[list[Tensor]]:
         """The final state of each subject's pieces. Pieces are encoded as they are needed, to bound the memory."""
         states: list[list[Tensor]] = [[] for _ in subjects]
-        pieces = ((done, piece) for s, done in zip(subjects, states, strict=True) for piece in self.task.encode(s))
-        with self.progress_bar(total=sum(map(self.task.count, subjects)) * len(self.scheduler.timesteps)) as bar:
+        counts, room = [self.task.count(subject) for subject in subjects], {}
+        pieces = ((index, piece) for index, subject in enumerate(subjects) for piece in self.task.encode(subject))
+        with self.progress_bar(total=sum(counts) * len(self.scheduler.timesteps)) as bar:
             for owners, batch in _batches(pieces, batch_size):
                 self.scheduler.set_timesteps(steps)
                 network = partial(self.task.predict, self.unet, self.scheduler, condition=batch.condition)
                 final = self.task.settle(self.sample(network, batch.state, generator, callback, bar), batch)
                 if not final.isfinite().all():
                     raise FloatingPointError(f"the model gave non-finite values in {self.unet.dtype}")
-                for done, state in zip(owners, final.cpu().split(1), strict=True):
-                    done.append(state)
+                for index, state in zip(owners, final.split(1), strict=True):
+                    # One block a subject: hundreds of small tensors, kept among temporary ones, fragment the heap.
+                    if index not in room:
+                        room[index] = iter(torch.empty(counts[index], *state.shape))
+                    states[index].append(next(room[index]).copy_(state))
         return states
 
 

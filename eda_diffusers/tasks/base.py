@@ -48,7 +48,7 @@ class Task(ModelMixin, ConfigMixin, ABC):
 
     @abstractmethod
     def encode(self, subject: Any) -> Iterator[Piece]:
-        """The parts of a subject that need sampling, each as a batch of one."""
+        """The parts of a subject that need sampling, all of one shape, each as a batch of one."""
 
     def count(self, subject: Any) -> int:
         """How many pieces `encode` gives."""

@@ -153,5 +153,5 @@ class MetalTask(Task):
         return final + (own + streaks - result) / (1 + (ratio / _STREAK_SHARE).square())
 
     def decode(self, subject: Stack, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
-        slices = (1000 * states.pop(0)[0, 0] for _ in subject.places)  # Each is freed as the result takes it.
+        slices = (1000 * state[0, 0] for state in states)
         return subject.rebuild(slices, output_type, maker)
