@@ -44,10 +44,12 @@ def test_every_format_gives_the_same_result(cli, mri, scan_file, tmp_path, suffi
     np.testing.assert_allclose(nib.load(target).affine, expected.affine, atol=1e-4)
 
 
-def test_deeplesion_png(cli, screws, tmp_path):
+def test_deeplesion_png(cli, ct, screws, tmp_path):
     Image.fromarray((screws.degraded.T + 32768).round().astype("u2")).save(tmp_path / "a.png")
     assert cli("restore", "--model", "ct-metal", tmp_path / "a.png", "-o", tmp_path / "b.png", "--preview") == (0, [])
-    assert screws.score(np.asarray(Image.open(tmp_path / "b.png")).T - 32768.0) > screws.score(screws.degraded) + 3
+    restored = np.asarray(Image.open(tmp_path / "b.png")).T - 32768.0
+    np.testing.assert_allclose(restored, ct(screws.degraded.round()).images[0], atol=0.6)
+    assert screws.score(restored) > screws.score(screws.degraded) + 2
 
 
 def test_a_batch_keeps_names_and_goes_on_past_bad_files(cli, scan_file, tmp_path):
