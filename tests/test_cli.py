@@ -48,7 +48,7 @@ def test_deeplesion_png(cli, ct, screws, tmp_path):
     Image.fromarray((screws.degraded.T + 32768).round().astype("u2")).save(tmp_path / "a.png")
     assert cli("restore", "--model", "ct-metal", tmp_path / "a.png", "-o", tmp_path / "b.png", "--preview") == (0, [])
     restored = np.asarray(Image.open(tmp_path / "b.png")).T - 32768.0
-    np.testing.assert_allclose(restored, ct(screws.degraded.round()).images[0], atol=0.6)
+    np.testing.assert_allclose(restored, ct((screws.degraded + 32768).round() - 32768).images[0], atol=0.6)
     assert screws.score(restored) > screws.score(screws.degraded) + 2
 
 
