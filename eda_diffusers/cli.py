@@ -1,6 +1,7 @@
 """The `eda-diffusers` command. Nothing heavy is imported until a subcommand runs."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -22,12 +23,15 @@ def _parser() -> argparse.ArgumentParser:
     model.add_argument("--model", required=True, help=f"{names}, a saved folder, or a Hub id")
     model.add_argument("--steps", type=int, default=5, help="sampling steps (default: 5)")
     model.add_argument("--device", help="such as cpu or cuda:1 (default: a CUDA GPU if there is one)")
+    types = ("float32", "bfloat16", "float16")
+    model.add_argument("--dtype", choices=types, default="float32", help="of the network (default: float32)")
+    model.add_argument("--compile", action="store_true", help="use torch.compile, which pays off on long batches")
     model.add_argument("--threshold", type=float, metavar="HU", help="CT only: the level that metal reaches")
     model.add_argument("--overwrite", action="store_true", help="replace outputs that exist")
 
     add = commands.add_parser("restore", parents=[model], help="restore files or folders").add_argument
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="files, or folders to search")
-    add("-o", "--output", required=True, type=Path, help="a file for one input file, otherwise a folder")
+    add("-o", "--output", required=True, help="a file for one input file, otherwise a folder")
     add("--mask", type=Path, help="one mask for every input, or a folder of masks named as the inputs are")
     add("--skip-existing", action="store_true", help="pass over inputs whose outputs exist")
     for flag, what in (("--save-degradation", "what was removed"), ("--preview", "a before and after picture")):
@@ -57,3 +61,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (OSError, ValueError) as error:
         print(f"eda-diffusers: {describe(error)}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        print("eda-diffusers: interrupted", file=sys.stderr)
+        return 130
+
+
+def run() -> int:
+    """`main` in a process of its own, which can therefore cut the time that imports take by about half."""
+    # diffusers imports these wherever they are installed, and no model here uses them.
+    for name in ("transformers", "peft"):
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()  # Or the interpreter would walk every module's objects on its way out.
+    return status

@@ -1,6 +1,9 @@
 """Small image filters on tensors."""
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -8,17 +11,56 @@ from torch.nn import functional
 
 from .bases import contract
 
+_BLOCK = 64
+_MARGIN = 8
+"""Keeps the seam at which an FFT wraps around away from the image."""
+
 
 def blur(images: Tensor, sigma: float | Sequence[float], ndim: int = 2) -> Tensor:
-    """Gaussian blur over the last `ndim` axes. It is a matrix product, so its cost does not grow with σ."""
-    sizes, tables = images.shape[-ndim:], []
-    for size, width in zip(sizes, sigma if isinstance(sigma, Sequence) else [sigma] * ndim, strict=True):
-        x = torch.arange(size, device=images.device)
-        exponent = -0.5 * ((x[:, None] - x) / max(width, 1e-3)).square()
-        table = exponent.clamp(min=-13).exp() * (exponent > -12)
-        tables.append(table / table.sum(0))
+    """Gaussian blur over the last `ndim` axes, as products with the non-zero blocks of a banded matrix."""
+    sizes = images.shape[-ndim:]
+    grid = images.reshape(-1, *sizes).float()
     with torch.autocast(images.device.type, enabled=False):
-        return contract(images.reshape(-1, *sizes).float(), tables).view(images.shape)
+        for size, width in zip(sizes, sigma if isinstance(sigma, Sequence) else [sigma] * ndim, strict=True):
+            blocks = _gaussian_blocks(size, max(width, 1e-3), images.device)
+            parts = [contract(grid[:, first : first + len(table)], [table]) for first, table in blocks]
+            grid = torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0]
+    return grid.view(images.shape)
+
+
+@lru_cache(maxsize=64)
+@torch.inference_mode(False)
+def _gaussian_blocks(size: int, width: float, device: torch.device) -> list[tuple[int, Tensor]]:
+    """Each block's first input pixel and its (inputs, outputs) table."""
+    x, reach, blocks = torch.arange(size, device=device), math.ceil(5 * width), []
+    step = size if size <= 3 * _BLOCK + 2 * reach else _BLOCK
+    for start in range(0, size, step):
+        first = max(start - reach, 0)
+        exponent = -0.5 * ((x[first : start + step + reach, None] - x[start : start + step]) / width).square()
+        table = exponent.clamp(min=-13).exp() * (exponent > -12)
+        blocks.append((first, table / table.sum(0)))
+    return blocks
+
+
+def split_bands(images: Tensor, centres: Sequence[float]) -> Tensor:
+    """(..., H, W) as (..., band, H, W): rings of frequency around `centres`, in cycles per pixel, that sum to it."""
+    from scipy.fft import next_fast_len
+
+    height, width = images.shape[-2:]
+    rows, columns = (2 * next_fast_len((n + 1) // 2 + _MARGIN, real=True) for n in (height, width))
+    margins = (_MARGIN, columns - width - _MARGIN, _MARGIN, rows - height - _MARGIN)
+    spectrum = torch.fft.rfft2(functional.pad(images, margins, "replicate"))[..., None, :, :]
+    bands = torch.fft.irfft2(spectrum * _rings(rows, columns, tuple(centres), images.device))
+    return bands[..., _MARGIN : _MARGIN + height, _MARGIN : _MARGIN + width]
+
+
+@lru_cache(maxsize=4)
+@torch.inference_mode(False)
+def _rings(rows: int, columns: int, centres: tuple[float, ...], device: torch.device) -> Tensor:
+    radius = torch.fft.fftfreq(rows, device=device)[:, None].hypot(torch.fft.rfftfreq(columns, device=device))
+    ramps = (((radius - low) / (high - low)).clamp(0, 1) for low, high in pairwise(centres))
+    above = [(ramp * math.pi / 2).sin().square() for ramp in ramps]
+    return -torch.stack([torch.ones_like(radius), *above, torch.zeros_like(radius)]).diff(dim=0)
 
 
 def dilate(images: Tensor, radius: int) -> Tensor:

@@ -4,10 +4,13 @@ import torch
 from scipy import ndimage
 
 from eda_diffusers import baselines
+from eda_diffusers.filters import blur
 from eda_diffusers.simulation.ct import FanBeam, Scanner, attenuation
 from eda_diffusers.simulation.draws import Draws
 from eda_diffusers.simulation.implants import made_up_slice
 from eda_diffusers.simulation.radon import parallel_beam
+from eda_diffusers.tasks.hardening import hardening
+from eda_diffusers.tasks.sinogram import find_metal
 
 SIZE = 128
 BEAM = parallel_beam(SIZE, torch.device("cpu"))
@@ -54,6 +57,21 @@ def test_noise_is_seeded_and_follows_the_dose():
 
     assert noise(1e5).std() / noise(1.6e6).std() == pytest.approx(4, rel=0.1)
     assert torch.equal(noise(1e5), noise(1e5)) and not torch.equal(noise(1e5), noise(1e5, 1))
+
+
+@pytest.mark.parametrize("ceiling", [3071, 1e6])
+def test_the_hardening_fit_takes_the_dark_band_and_leaves_the_anatomy_in_it(ceiling):
+    rods, lesion = ((X.abs() - 25).hypot(Y) < 5).float()[None], X.hypot(Y) < 4
+    scan, clean = (hu[0].clamp(max=ceiling) for hu in QUIET.scan(WATER + 100 * lesion, rods, "titanium", Draws(0)))
+    error = blur(scan - hardening(scan, find_metal(scan, 3000)) - clean, 1.0)
+    band = (Y.abs() < 4) & (X.abs() < 12)
+    assert (scan - clean)[band].mean() < -100 and error[band].abs().mean() < 20 and error[lesion].mean().abs() < 15
+
+
+def test_bloom_is_not_metal_but_a_lighter_metal_beside_a_denser_one_is():
+    radius, light = X.hypot(Y), (X - 14).hypot(Y) < 2
+    hu = torch.where(light, 6000.0, torch.where(radius < 5, 30000.0, torch.where(radius < 11, 3500.0, 0.0)))
+    assert torch.equal(find_metal(hu, 3000), light | (radius < 5))
 
 
 def test_the_model_and_the_baselines_remove_streaks(ct, screws):

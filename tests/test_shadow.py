@@ -40,6 +40,12 @@ def test_a_shadow_is_removed(shadow, gravel, surface, given):
     assert np.median(gain[mask]) == pytest.approx(0.52, abs=0.08) and np.median(gain[~mask]) == 1
 
 
+def test_a_mask_on_a_bright_surface_darkens_nothing(shadow, gravel):
+    mask = band(512, 0.4, 0.7)
+    image = shade(gravel, ~mask)
+    assert shadow(image, mask=mask).images[0][mask].mean() > 0.99 * image[mask].mean()
+
+
 def test_a_mask_leaves_other_shadows_alone(shadow, gravel):
     named, other = band(512, 0.2, 0.4), band(512, 0.7, 0.9)
     shaded = shade(gravel, named | other)

@@ -14,20 +14,22 @@ from ..io.volume import Volume
 from ..pictures import bias_rows, colour, grey, signed
 from ..pipelines.restoration import EDARestorationPipeline
 from ..tasks import Task
-from ..tasks.metal import Stack
 from ..tasks.relight import shrink
+from ..tasks.stack import Stack
 
 PREVIEW_TITLES = ("before", "removed", "after")
 
 
 def load_pipeline(args: argparse.Namespace) -> EDARestorationPipeline:
-    pipeline = EDARestorationPipeline.from_pretrained(args.model)
+    pipeline = EDARestorationPipeline.from_pretrained(args.model, dtype=getattr(torch, args.dtype))
     pipeline.set_progress_bar_config(disable=None, delay=2, leave=False)  # Only on a terminal, and for slow inputs.
     pipeline.scheduler.set_timesteps(args.steps)
     if args.threshold is not None:
         if "threshold" not in pipeline.task.config:
             raise ValueError(f"--threshold is for CT models, and {args.model} is not one")
         pipeline.task.register_to_config(threshold=args.threshold)
+    if args.compile:
+        pipeline.unet.compile()
     try:
         return pipeline.to(args.device or ("cuda" if torch.cuda.is_available() else "cpu"))
     except (AssertionError, RuntimeError) as error:

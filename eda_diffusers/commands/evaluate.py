@@ -17,7 +17,7 @@ from ..io.photo import Photo
 from ..io.volume import Volume
 from ..pictures import sheet
 from ..tasks import Task
-from ..tasks.metal import Stack
+from ..tasks.stack import Stack
 from .common import load_pipeline, preview_rows, refuse_existing
 
 Scores = dict[str, float]

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _SUFFIX = re.compile(r"(\.nii)?\.[a-z]\w*$", re.IGNORECASE)
 # BIDS names for masks, labels, phase and quantitative maps, which a correction would falsify.
 _NOT_INTENSITY = re.compile(r"_(mask|dseg|probseg|phase\w*|\w*map)\.|_part-(phase|real|imag)_")
+_BESIDE_BIDS = {"derivatives", "sourcedata"}
 
 
 @dataclass
@@ -42,11 +43,15 @@ class Job:
 
 
 def _files_below(folder: Path, skipped: set[Path]) -> list[Path]:
-    """Without hidden files, or the `skipped` files and folders."""
+    """Without hidden files, the `skipped` files and folders, or what a BIDS data set keeps beside its raw scans."""
     found = []
-    for root, folders, files in os.walk(folder):
+    for root, folders, files in os.walk(folder, followlinks=True):
+        above = {path.resolve() for path in (Path(root), *Path(root).parents)}  # A link to one of these is a loop.
         for names in (folders, files):
-            names[:] = sorted(name for name in names if name[0] != "." and Path(root, name).resolve() not in skipped)
+            names[:] = sorted(n for n in names if n[0] != "." and Path(root, n).resolve() not in skipped | above)
+        for name in _BESIDE_BIDS.intersection(folders) if "dataset_description.json" in files else ():
+            print(f"{Path(root, name)}: passed over, since it is not raw BIDS data; name it to restore it")
+            folders.remove(name)
         found += [Path(root, name) for name in files]
     return found
 
@@ -80,12 +85,13 @@ def _beside(output: Path, choice: Path | bool | None, ending: str) -> Path | Non
 
 def plan(args: argparse.Namespace, task: Task) -> list[Job]:
     """Raises before anything is written if an output would be an input, or two outputs would be one file."""
-    inputs, output = [Path(os.path.normpath(path.absolute())) for path in args.inputs], args.output
+    inputs, output = [Path(os.path.normpath(path.absolute())) for path in args.inputs], Path(args.output)
     sources = _sources(inputs, {path.resolve() for path in (output, args.mask) if path}, task)
     if not sources:
         raise ValueError(f"no {'photos' if task.medium == 'photo' else 'scans'} in {', '.join(map(str, args.inputs))}")
     root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in inputs]))
     one_file = len(inputs) == 1 and not inputs[0].is_dir()
+    names_file = one_file and not output.is_dir() and not args.output.endswith(("/", os.sep))
     homes = [(source if isinstance(source, Path) else next(iter(source.headers))).parent for source in sources]
     crowd = Counter(folder for home in homes for folder in (home, *home.parents))
     names_volume = output.name.lower().endswith(volume_files.SUFFIXES)
@@ -94,7 +100,7 @@ def plan(args: argparse.Namespace, task: Task) -> list[Job]:
     for source, home in zip(sources, homes, strict=True):
         if one_file or isinstance(source, Path):
             path = source if isinstance(source, Path) else inputs[0]
-            job = Job(path, source, output if one_file and not output.is_dir() else output / path.relative_to(root))
+            job = Job(path, source, output if names_file else output / path.relative_to(root))
         elif len(sources) == 1 and names_volume:
             job = Job(home, source, output)
         elif len(source.headers) == 1 and crowd[home] > 1:

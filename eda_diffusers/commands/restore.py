@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..cli import describe
 from ..io.atomic import written_whole
 from ..io.photo_files import open_photo, save_map
@@ -22,6 +24,12 @@ from .jobs import Job, plan
 Writers = dict[Path, Callable[[Path], Any]]
 
 
+def _is_blank(values: np.ndarray, axes: tuple[int, ...] | None) -> bool:
+    if values.dtype.kind not in "buif" or not values.size:
+        return False  # The task names what is wrong with it.
+    return not (np.fmax.reduce(values, axes) > np.fmin.reduce(values, axes)).any()
+
+
 def _restore(pipeline: EDARestorationPipeline, job: Job, steps: int) -> Writers:
     """Restores one input, and returns what writes each of its outputs."""
     save: Callable[..., None]
@@ -29,10 +37,14 @@ def _restore(pipeline: EDARestorationPipeline, job: Job, steps: int) -> Writers:
         assert isinstance(job.source, Path)
         photo = open_photo(job.source)
         image, save, save_removed = photo.pixels, photo.save, save_map
+        blank = _is_blank(image, (0, 1))
     else:
         scan = open_volume(job.source)
         image, save = scan.image, partial(scan.save, into_folder=job.into_folder)
         save_removed = scan.save_as_volume  # type: ignore[assignment]
+        blank = _is_blank(np.asanyarray(scan.image.dataobj), None)
+    if blank:
+        raise ValueError("the image is blank: it has the same value everywhere")
     [restored], [removed] = pipeline(image, steps, mask=job.mask, return_dict=False)
     writers: Writers = {job.output: partial(save, restored)}
     if job.degradation:
@@ -46,7 +58,12 @@ def _write(writers: Writers) -> None:
     """No output moves into place until all of a job's are written, and the main one moves last."""
     with ExitStack() as stack:
         for path, write in writers.items():
-            write(stack.enter_context(written_whole(path.resolve())))
+            try:
+                write(stack.enter_context(written_whole(path.resolve())))
+            except OSError as error:
+                while isinstance(error.__cause__, OSError):  # pydicom wraps it, with a traceback in the message.
+                    error = error.__cause__
+                raise OSError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def run(args: argparse.Namespace) -> int:

@@ -12,9 +12,7 @@ def written_whole(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
         yield Path(scratch) / path.name
-        # Some formats write a second file beside the one named, which moves last.
-        for written in sorted(Path(scratch).iterdir(), key=lambda file: file.name == path.name):
-            _move(written, path.with_name(written.name))
+        _move(Path(scratch) / path.name, path)
 
 
 def _move(source: Path, target: Path) -> None:

@@ -75,8 +75,9 @@ def find_examples(
         return []
     folder = next((part for part in (folder / split, folder / split.title()) if part.is_dir()), folder)
     if any(folder.glob("metadata.*")):
-        from datasets import load_dataset
+        from datasets import config, load_dataset
 
+        config.HF_UPDATE_DOWNLOAD_COUNTS = False  # Or reading a local folder would be reported to Hugging Face.
         files = [str(path) for path in (*list_images(folder), *folder.glob("metadata.*"))]
         return _from_dataset(load_dataset("imagefolder", data_files=files, split="train"), columns)
     for layout in (columns, *_LAYOUTS):

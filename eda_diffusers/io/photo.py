@@ -67,7 +67,11 @@ class Photo:
         return torch.from_numpy(self.colour[rows].astype(np.float32)).div_(self.white).permute(2, 0, 1)[None]
 
     def align_mask(self, source: Any) -> np.ndarray:
-        mask = Photo.of(source)
+        try:
+            mask = Photo.of(source)
+        except ValueError as error:
+            name = f" {source}" if isinstance(source, str | os.PathLike) else ""
+            raise ValueError(f"the mask{name} is unusable: {error}") from error
         if mask.pixels.shape[:2] != self.pixels.shape[:2]:
             sizes = ("{1}×{0}".format(*photo.pixels.shape) for photo in (mask, self))
             raise ValueError("the mask is {}, but the upright photo is {}".format(*sizes))

@@ -12,13 +12,17 @@ import numpy as np
 import torch
 from nibabel.affines import apply_affine, voxel_sizes
 from nibabel.spatialimages import SpatialImage
+from numpy.lib.recfunctions import structured_to_unstructured
 from PIL import Image
 
 from .photo import Photo
+from .photo_files import SAVE_OPTIONS
 from .volume_files import open_volume
 
 REMOVED = " degradation"
 """Ends the header's description in an image of what was removed."""
+_COLOURS = ((3, 3), (4, 4))
+"""The last axis, and the values per voxel, of RGB and RGBA."""
 _COMMENT = 6
 """The NIfTI extension code for plain text."""
 
@@ -81,11 +85,7 @@ class Volume:
 
     def align_mask(self, source: Any) -> np.ndarray:
         """A mask as booleans on this volume's (X, Y, Z) grid, turned to its orientation if need be."""
-        if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".png":
-            source = Photo.of(source).marked().T  # A slice that is read from a file has its columns first.
-        elif isinstance(source, Image.Image):
-            source = Photo.of(source).marked()
-        mask = Volume.of(source)
+        mask = Volume.of(self._grey_mask(source))
         region = mask.data[..., 0] > 0
         if mask.data.shape[3] > 1:
             raise ValueError(f"the mask must be one volume, not a series of shape {mask.shape}")
@@ -101,6 +101,27 @@ class Volume:
         if region.shape != self.data.shape[:3]:
             raise ValueError(f"the mask has shape {mask.shape}, but the image has {self.shape}")
         return region.copy()
+
+    def _grey_mask(self, source: Any) -> Any:
+        """A mask without its colour channels, if it has any."""
+        if isinstance(source, Image.Image):
+            return Photo.of(source).marked()
+        if isinstance(source, str | os.PathLike):
+            try:
+                if Path(source).suffix.lower() in SAVE_OPTIONS:
+                    return Photo.of(source).marked().T  # A slice that is read from a file has its columns first.
+                source = open_volume(Path(source)).image
+            except ValueError as error:
+                raise ValueError(f"the mask {source} is unusable: {error}") from error
+        values = np.asanyarray(source.dataobj) if isinstance(source, SpatialImage) else source
+        if not isinstance(values, np.ndarray):
+            return source
+        if values.dtype.names:  # NIfTI's RGB type
+            values = structured_to_unstructured(values)
+        elif values.dtype != np.uint8 or (values.shape[-1], values.size / self.data[..., 0].size) not in _COLOURS:
+            return source
+        marked = values[..., :3].max(-1)
+        return nib.Nifti1Image(marked, source.affine) if isinstance(source, SpatialImage) else marked
 
     def like(self, data: np.ndarray, output_type: str | None, maker: str) -> Any:
         """(X, Y, Z, T) voxels in the source's form, or as `output_type`. T may be 1 where the source is a series."""

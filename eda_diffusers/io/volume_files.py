@@ -105,9 +105,13 @@ def _open_itk(path: Path) -> VolumeFile:
     import SimpleITK as sitk
 
     try:
-        stored = sitk.ReadImage(path)
+        reader = sitk.ImageFileReader()
+        reader.SetFileName(str(path))
+        reader.ReadImageInformation()
+        check_size(reader.GetSize())
+        stored = reader.Execute()
     except RuntimeError as error:
-        raise ValueError(f"the file is truncated, empty or not a scan ({str(error).splitlines()[-1]})") from error
+        raise ValueError("the file is truncated, empty or not a scan, or its data file is missing") from error
     rank, affine = stored.GetDimension(), np.eye(4)
     space = min(rank, 3)
     affine[:space, :space] = (np.reshape(stored.GetDirection(), (rank, rank)) * stored.GetSpacing())[:space, :space]
@@ -138,11 +142,15 @@ def _save_itk(image: SpatialImage, path: Path, tags: dict[str, str]) -> None:
         {"restored_by": image.header["descrip"].item().decode(errors="replace")} if "descrip" in image.header else {}
     )
     for key, value in {**tags, **maker}.items():
-        stored.SetMetaData(key, value)
-    # ITK writes a detached header under a suffix in upper case.
-    lower = path.with_suffix(path.suffix.lower())
-    sitk.WriteImage(stored, lower, useCompression=True, compressionLevel=1)
-    lower.replace(path)
+        if value:
+            stored.SetMetaData(key, value)
+    # The voxels always go in the one file: a detached one could be an input's, and could not appear with its header.
+    attached = path.with_suffix(".mha" if path.suffix.lower() in (".mha", ".mhd") else ".nrrd")
+    try:
+        sitk.WriteImage(stored, attached, useCompression=True, compressionLevel=1)
+    except RuntimeError as error:
+        raise OSError(str(error).splitlines()[-1]) from error
+    attached.replace(path)
 
 
 def is_deep_png(path: Path) -> bool:

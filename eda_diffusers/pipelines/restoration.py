@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby, islice
 from typing import Any
 
 import torch
@@ -32,7 +33,7 @@ class EDARestorationPipeline(EDAPipeline):
 
     def __init__(self, unet: UNet2DModel, scheduler: EDAScheduler, task: Task) -> None:
         super().__init__()
-        self.register_modules(unet=unet, scheduler=scheduler, task=task)
+        self.register_modules(unet=unet, scheduler=scheduler, task=task.for_unet(unet))
 
     @torch.no_grad()
     def __call__(
@@ -67,43 +68,33 @@ class EDARestorationPipeline(EDAPipeline):
         for first in range(0, len(images), batch_size):
             group = zip(images[first : first + batch_size], masks[first : first + batch_size], strict=True)
             subjects = [self.task.read(*inputs, spacing) for inputs in group]
-            states = self._sample_all(subjects, num_inference_steps, batch_size, generator, callback_on_step_end)
-            results += [self.task.decode(*done, output_type, maker) for done in zip(subjects, states, strict=True)]
+            counts = [self.task.count(subject) for subject in subjects]
+            pieces = (piece for subject in subjects for piece in self.task.encode(subject))
+            with self.progress_bar(total=sum(counts) * len(self.scheduler.timesteps)) as bar:
+                # Pieces are encoded, sampled and decoded as they are needed, to bound the memory.
+                batches = _batches(pieces, batch_size)
+                states = self._finals(batches, num_inference_steps, generator, callback_on_step_end, bar)
+                for subject, count in zip(subjects, counts, strict=True):
+                    results.append(self.task.decode(subject, islice(states, count), output_type, maker))
         restored, removed = [result[0] for result in results], [result[1] for result in results]
         output = RestorationOutput(images=restored, degradations=removed)
         return output if return_dict else output.to_tuple()
 
-    def _sample_all(
-        self, subjects: list[Any], steps: int, batch_size: int, generator: Generators, callback: StepCallback | None
-    ) -> list[list[Tensor]]:
-        """The final state of each subject's pieces. Pieces are encoded as they are needed, to bound the memory."""
-        states: list[list[Tensor]] = [[] for _ in subjects]
-        counts, room = [self.task.count(subject) for subject in subjects], {}
-        pieces = ((index, piece) for index, subject in enumerate(subjects) for piece in self.task.encode(subject))
-        with self.progress_bar(total=sum(counts) * len(self.scheduler.timesteps)) as bar:
-            for owners, batch in _batches(pieces, batch_size):
-                self.scheduler.set_timesteps(steps)
-                network = partial(self.task.predict, self.unet, self.scheduler, condition=batch.condition)
-                final = self.task.settle(self.sample(network, batch.state, generator, callback, bar), batch)
-                if not final.isfinite().all():
-                    raise FloatingPointError(f"the model gave non-finite values in {self.unet.dtype}")
-                for index, state in zip(owners, final.split(1), strict=True):
-                    # One block a subject: hundreds of small tensors, kept among temporary ones, fragment the heap.
-                    if index not in room:
-                        room[index] = iter(torch.empty(counts[index], *state.shape))
-                    states[index].append(next(room[index]).copy_(state))
-        return states
+    def _finals(
+        self, batches: Iterable[Piece], steps: int, generator: Generators, callback: StepCallback | None, bar: Any
+    ) -> Iterator[Tensor]:
+        """Each piece's final state, on the CPU."""
+        for batch in batches:
+            self.scheduler.set_timesteps(steps)
+            network = partial(self.task.predict, self.unet, self.scheduler, condition=batch.condition)
+            final = self.task.settle(self.sample(network, batch.state, generator, callback, bar), batch)
+            if not final.isfinite().all():
+                raise FloatingPointError(f"the model gave non-finite values in {self.unet.dtype}")
+            yield from final.cpu().split(1)
 
 
-def _batches(pieces: Iterable[tuple[Any, Piece]], size: int) -> Iterator[tuple[list[Any], Piece]]:
+def _batches(pieces: Iterable[Piece], size: int) -> Iterator[Piece]:
     """Joins neighbouring pieces of one shape. Nothing is padded, so no piece affects another."""
-    owners: list[Any] = []
-    waiting: list[Piece] = []
-    for owner, piece in pieces:
-        if len(waiting) == size or (waiting and waiting[0].state.shape != piece.state.shape):
-            yield owners, Piece.join(waiting)
-            owners, waiting = [], []
-        owners.append(owner)
-        waiting.append(piece)
-    if waiting:
-        yield owners, Piece.join(waiting)
+    for _, alike in groupby(pieces, lambda piece: piece.state.shape):
+        while batch := list(islice(alike, size)):  # noqa: B031
+            yield Piece.join(batch)

@@ -120,7 +120,7 @@ class Scanner:
     def scan(self, hu: Tensor, metal: Tensor, material: str, draws: Draws) -> tuple[Tensor, Tensor]:
         """Scans (batch, N, N) slices in which `metal` is each pixel's share of metal.
 
-        Returns the scan, and the ideal one: without metal, photon noise, missing views or a sharpening kernel.
+        Returns the scan, and the same without metal. They share their noise, so they differ by the artifact alone.
         """
         count, beam = len(hu), parallel_beam(hu.shape[-1], hu.device)
         fan = FanBeam(beam, max(self.source_mm / self.pixel_mm, beam.size), self.views)
@@ -137,12 +137,9 @@ class Scanner:
             signal += self.scatter * blur(-signal * signal.log(), fan.bins / 8, ndim=1)
         counts = signal * self.photons
         # Photon noise in its Gaussian limit, with electronic noise. A starved ray is floored at one count.
-        counts[0] = (counts[0] + (counts[0] + 9).sqrt() * draws.normal(*water.shape)).clamp(min=1)
+        counts = (counts + (counts + 9).sqrt() * draws.normal(*water.shape)).clamp(min=1)
         lengths = fan.to_parallel(self._water_length(-(counts / self.photons).log()).flatten(0, 1)) / self.pixel_mm
-        lengths[:count] *= self.view_stride * (
-            torch.arange(beam.views, device=hu.device)[:, None] % self.view_stride == 0
-        )
+        lengths *= self.view_stride * (torch.arange(beam.views, device=hu.device)[:, None] % self.view_stride == 0)
         window = 1 - self.smoothing * (1 - torch.linspace(0, math.pi, beam.size + 1, device=hu.device).cos())
-        windows = torch.stack([window, window.clamp(max=1)]).repeat_interleave(count, dim=0)[:, None]
-        with_metal, without = (1000 * beam.reconstruct(lengths, windows) - 1000).split(count)
+        with_metal, without = (1000 * beam.reconstruct(lengths, window) - 1000).split(count)
         return with_metal, without

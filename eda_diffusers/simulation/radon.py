@@ -81,6 +81,6 @@ class ParallelBeam:
         return images[:, : self.size, : self.size] / self._taper
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=6)
 def parallel_beam(size: int, device: torch.device) -> ParallelBeam:
     return ParallelBeam(size, device)

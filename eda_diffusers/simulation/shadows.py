@@ -53,7 +53,8 @@ def cast_shadow(photo: Tensor, outline: Tensor, draws: Draws) -> tuple[Tensor, T
     # What still lights a shadow is most often the sky, which is bluer than the sun.
     blue = draws.uniform(-0.02, 0.22) if draws.chance(0.8) else draws.uniform(-0.15, 0.3)
     tint = 1 + torch.tensor([0.65, 0, -1], device=photo.device) * blue + 0.015 * draws.normal(3)
-    depth = draws.uniform(0.22, 1.3) * tint.view(1, 3, 1, 1) * (draws.uniform(0, 0.13) * drift).exp()
+    strength = draws.uniform(0.08, 0.35) if draws.chance(0.2) else draws.uniform(0.25, 1.4)
+    depth = strength * tint.view(1, 3, 1, 1) * (draws.uniform(0, 0.13) * drift).exp()
     shaded = photo * (1 - matte * (1 - (-2.2 * depth).exp())) ** (1 / 2.2)
     # A camera's tone curve is steeper than a power law in the shadows, and flatter near white.
     toe = draws.uniform(-0.1, 0.6) * (0.5 - photo.mean(1, keepdim=True))

@@ -42,6 +42,10 @@ class Task(ModelMixin, ConfigMixin, ABC):
         # A task may have no weights, and diffusers reads a component's device and dtype off its tensors.
         self.register_buffer("placement", torch.zeros(1))
 
+    def for_unet(self, unet: UNet2DModel) -> "Task":
+        """The task that suits this network's channels, which an earlier release may have laid out."""
+        return self
+
     @abstractmethod
     def read(self, image: Any, mask: Any, spacing: Sequence[float] | None) -> Any:
         """Checks one input, and returns the task's own record of it, which `encode` and `decode` are given."""
@@ -63,8 +67,8 @@ class Task(ModelMixin, ConfigMixin, ABC):
         return final
 
     @abstractmethod
-    def decode(self, subject: Any, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
-        """The restored image and what was removed, from the pieces' final states on the CPU. `maker` is for headers."""
+    def decode(self, subject: Any, states: Iterator[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
+        """The restored image and what was removed, from all the pieces' final states. `maker` is for headers."""
 
 
 def make_unet(in_channels: int, out_channels: int, widths: Sequence[int], fold: int, **options: Any) -> UNet2DModel:

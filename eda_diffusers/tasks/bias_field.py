@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from diffusers import UNet2DModel
 from diffusers.configuration_utils import register_to_config
@@ -48,6 +49,8 @@ class BiasFieldTask(Task):
         if sum(n >= 8 for n in volume.data.shape[:3]) < 2:
             raise ValueError(f"an image of shape {volume.shape} is too small: two axes need at least 8 voxels")
         series = volume.data
+        if np.mean(np.abs(series[::4, ::4, ::4] + 1000) < 40) > 0.1:
+            raise ValueError("this model is for MRI, and this looks like CT: much of it is air at -1000")
         # One field serves a whole series, and its mean has the least noise.
         voxels = series[..., 0] if series.shape[3] == 1 else torch.from_numpy(series).nanmean(3).numpy()
         axes, flips = volume.orientation
@@ -117,10 +120,10 @@ class BiasFieldTask(Task):
         widths = torch.linspace(0.04, 0.1, tissues, device=trust.device)
         return Evidence(edges, 3e4 * factors[:, 2:], widths * bandwidth.exp(), 1.5 + gain)
 
-    def decode(self, subject: Scan, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
+    def decode(self, subject: Scan, states: Iterator[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
         volume, start = subject.volume, subject.piece.state[0, 0].cpu()
         body = subject.piece.condition["signal"][0, 0].cpu() > 0.5
-        field = start - states[0][0, 0]
+        field = start - next(states)[0, 0]
         # Nothing constrains the field in air, so there it stays within the range that it has in the body.
         field = field.clamp(field[body].min() - 0.1, field[body].max() + 0.1).exp()
         field *= (start.exp() / field)[body].sum() / start.exp()[body].sum()

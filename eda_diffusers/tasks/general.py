@@ -71,11 +71,11 @@ class PatchTask(GeneralTask):
         change = tiled(lambda tiles: run_unet(unet, tiles, t, FOLD), 4 * x - 2, self.config.tile)
         return change * (_OUTPUT_SCALE / scheduler.sigma(t, x))
 
-    def decode(self, subject: Photo, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
+    def decode(self, subject: Photo, states: Iterator[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
         shape = subject.pixels.shape[:2]
         total, weight = torch.zeros(self.config.channels, *shape), torch.zeros(shape)
         for place in tile_places(shape, _BLOCK, _BLOCK_OVERLAP):
-            state = states.pop(0)[0]
+            state = next(states)[0]
             window = blend_window(state.shape[1:], _BLOCK_OVERLAP, state.device)
             total[:, *place].addcmul_(state, window)
             weight[place] += window
@@ -112,6 +112,6 @@ class PatternTask(GeneralTask):
         with torch.autocast(x.device.type, enabled=False):
             return scheduler.mean_noise(x) + scheduler.basis.project(change)
 
-    def decode(self, subject: Photo, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
-        change = resize(states[0] - self.small_state(subject).cpu(), subject.pixels.shape[:2])
+    def decode(self, subject: Photo, states: Iterator[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
+        change = resize(next(states) - self.small_state(subject).cpu(), subject.pixels.shape[:2])
         return self.finish(subject, self.from_state(change.add_(self.to_state(subject.tensor())))[0], output_type)

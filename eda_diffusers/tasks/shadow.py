@@ -29,14 +29,20 @@ class Scene:
     condition: Condition
 
 
-def _edge_ratios(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The log ratio of shadow to light across the mask's edge: as it is nearby, and over the whole edge."""
+def _edge_ratios(x: Tensor, mask: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
+    """The log ratio of shadow to light across the mask's edge: as it is nearby, and over the whole edge.
+
+    `left` is the share of the shadow that `x` still holds.
+    """
     inside, outside = -dilate(-mask, 1) + 0.1 * mask.square(), 1 - dilate(mask, 1)
     sums = blur(torch.cat([x * inside, x * outside, inside, outside], dim=1), 1.5)
     shaded, lit, shaded_weight, lit_weight = sums.split([3, 3, 1, 1], dim=1)
     ratio = shaded / (shaded_weight + 1e-4) - lit / (lit_weight + 1e-4)
-    weight = on_edge = shaded_weight * lit_weight
-    for _ in range(3):  # Where the surface changes at the edge too, the ratio is an outlier.
+    # Where the surface changes at the edge too, the ratio is brighter or more coloured than a shadow, or an outlier.
+    level = ratio.mean(1, keepdim=True)
+    colour = (ratio - level).square().mean(1, keepdim=True) / (0.06 + 0.17 * level.abs()).square()
+    weight = on_edge = shaded_weight * lit_weight * ((-20 * level).sigmoid() / (1 + colour.square())) ** left.square()
+    for _ in range(3):
         overall = (ratio * weight).sum((2, 3), keepdim=True) / (weight.sum((2, 3), keepdim=True) + 1e-3)
         weight = on_edge / (1 + (ratio - overall).square().mean(1, keepdim=True) / 0.12**2)
     nearby = overall + blur((ratio - overall) * weight, 4.0) / (blur(weight, 4.0) + 1e-3)
@@ -106,8 +112,9 @@ class ShadowTask(Task):
     def predict(self, unet: UNet2DModel, scheduler: EDAScheduler, x: Tensor, t: Tensor, condition: Condition) -> Tensor:
         """The shadow is a matte times a colour. A last term evens out what that leaves along the edge."""
         mask, sigma = condition["mask"], scheduler.sigma(t, x)
+        left = sigma / scheduler.top_sigma
         with torch.autocast(x.device.type, enabled=False):
-            nearby, overall = _edge_ratios(avg_pool2d(x, _FOLD), avg_pool2d(mask, _FOLD))
+            nearby, overall = _edge_ratios(avg_pool2d(x, _FOLD), avg_pool2d(mask, _FOLD), left)
             brightness = x.mean(1, keepdim=True)
             level = brightness.mean((2, 3), keepdim=True)
             fine = pixel_unshuffle(torch.cat([2 * (brightness - level), 2 * mask - 1], dim=1), _FOLD)
@@ -118,7 +125,6 @@ class ShadowTask(Task):
 
         with torch.autocast(x.device.type, enabled=False):
             detail, colour, trust, shape = outputs.split([_FOLD**2, 3, 2, 3], dim=1)
-            left = sigma / scheduler.top_sigma
             trust = (trust - 2 * (1 - left)).sigmoid()
             depth = trust[:, :1] * nearby + trust[:, 1:] * overall + (0.05 + 0.25 * left) * colour
             depth, shape = resize(torch.cat([depth, shape], dim=1), x.shape[2:]).split(3, dim=1)
@@ -130,8 +136,12 @@ class ShadowTask(Task):
             lit = lit - even[:, :1] * (lit - near) - even[:, 1:] * (near - far)
             return (x - lit) * condition["support"] / sigma
 
-    def decode(self, subject: Scene, states: list[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
+    def settle(self, final: Tensor, start: Piece) -> Tensor:
+        """Removing a shadow darkens no region, whatever the mask."""
+        return final - blur(final - start.state, 3.0).clamp(max=0) * start.condition["support"]
+
+    def decode(self, subject: Scene, states: Iterator[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
         small = subject.small.cpu()
-        log_gain = states[0] - to_log(small) if states else torch.zeros_like(small)
+        log_gain = next(states, to_log(small)) - to_log(small)
         pixels, gain = relight(subject.photo, small, log_gain)
         return subject.photo.like(pixels, output_type), gain

@@ -1,7 +1,5 @@
 """Classical metal artifact reduction from the image alone: project it again, and fill in the metal's trace."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from scipy import ndimage
@@ -17,15 +15,15 @@ METAL_THRESHOLD = 3000.0
 
 
 def find_metal(hu: Tensor, threshold: float) -> Tensor:
-    """The regions above 5/6 of the threshold that somewhere reach it."""
+    """The regions above 5/6 of the threshold that somewhere reach it, without their bloom.
+
+    Bloom is the rim under 30% of the nearby peak. What reaches 5000 HU is metal, even beside a denser one.
+    """
     values = hu.cpu().numpy()
     regions, _ = ndimage.label(values >= threshold * 5 / 6, np.ones((3, 3)))
-    return torch.from_numpy(np.isin(regions, np.unique(regions[values >= threshold]))).to(hu.device)
-
-
-def implant_of(hu: Tensor, metal: Tensor) -> Tensor:
-    """Bright regions without their bloom: the rim that is under 30% of the nearby peak."""
-    return metal & (hu >= 0.3 * dilate(hu[None, None], 2)[0, 0])
+    bright = np.isin(regions, np.unique(regions[values >= threshold]))
+    core = bright & (hu >= (0.3 * dilate(hu[None, None], 10)[0, 0]).clamp(max=5000)).cpu().numpy()
+    return torch.from_numpy(bright & ndimage.binary_fill_holes(core)).to(hu.device)
 
 
 def find_padding(hu: Tensor) -> Tensor:
@@ -55,37 +53,46 @@ def _tissue_prior(hu: Tensor, near_metal: Tensor) -> Tensor:
     return torch.where(soft > 0, level, torch.where(smooth < -900, AIR, smooth))
 
 
-@dataclass
-class Inpainted:
-    """Slices in HU, with tissue in the metal's place."""
+class SliceBeam:
+    """Projects and reconstructs slices that have the shape of `like`, square or not."""
 
-    li: Tensor
-    """By linear interpolation (Kalender et al., 1987)."""
-    nmar: Tensor
-    """By interpolation after dividing by a tissue prior's projections (Meyer et al., 2010)."""
+    def __init__(self, like: Tensor) -> None:
+        self.height, self.width = like.shape
+        self.beam = parallel_beam(-(-max(like.shape) // 32) * 32, like.device)
+
+    def project(self, *slices: Tensor) -> Tensor:
+        margins = (0, self.beam.size - self.width, 0, self.beam.size - self.height)
+        return self.beam.project(functional.pad(torch.stack(slices), margins))
+
+    def reconstruct(self, *sinograms: Tensor) -> Tensor:
+        return self.beam.reconstruct(torch.stack(sinograms))[:, : self.height, : self.width]
 
 
-def inpaint(hu: Tensor, metal: Tensor) -> Inpainted:
-    """Takes one slice of any shape, without padding values."""
-    height, width = hu.shape
-    size = -(-max(height, width) // 32) * 32
-    beam, margins = parallel_beam(size, hu.device), (0, size - width, 0, size - height)
-    covered = dilate(metal[None, None].float(), 1)[0, 0]
-    near_metal = dilate(covered[None, None], 3)[0, 0] > 0
+class Trace:
+    """The rays through the metal of a slice without padding values. Results are in HU, with tissue for metal."""
 
-    def project(*slices: Tensor) -> Tensor:
-        return beam.project(functional.pad(torch.stack(slices), margins))
+    def __init__(self, hu: Tensor, metal: Tensor) -> None:
+        self.beam = SliceBeam(hu)
+        self.covered = dilate(metal[None, None].float(), 1)[0, 0]
+        self.near_metal = dilate(self.covered[None, None], 3)[0, 0] > 0
+        # What the metal's pixels hold lies in the trace and is replaced, but a sharp peak would ring outside it.
+        self.emptied = torch.where(self.covered > 0, 0, hu)
+        self.sinogram, shadow = self.beam.project(1 - self.emptied / AIR, blur(self.covered, 0.7))
+        self.rays = shadow > 0.5
 
-    # What the metal's pixels hold lies in the trace and is replaced, but a sharp peak would ring outside it.
-    emptied = torch.where(covered > 0, 0, hu)
-    sinogram, shadow = project(1 - emptied / AIR, blur(covered, 0.7))
-    trace = shadow > 0.5
+    def _corrected(self, filled: Tensor) -> Tensor:
+        return self.emptied - AIR * self.beam.reconstruct(filled - self.sinogram)[0]
 
-    def corrected(filled: Tensor) -> Tensor:
-        return emptied - AIR * beam.reconstruct((filled - sinogram)[None])[0, :height, :width]
+    def li(self) -> Tensor:
+        """Linear interpolation (Kalender et al., 1987)."""
+        return self._corrected(_bridge(self.sinogram, self.rays))
 
-    result = li = corrected(_bridge(sinogram, trace))
-    for _ in range(2):
-        prior = project(1 - _tissue_prior(result, near_metal) / AIR)[0].clamp(min=0) + 10
-        result = corrected(_bridge((sinogram + 10) / prior, trace) * prior - 10)
-    return Inpainted(li, result)
+    def nmar(self, guess: Tensor) -> Tensor:
+        """Interpolation after dividing by the projections of a tissue prior (Meyer et al., 2010), made of `guess`."""
+        prior = self.beam.project(1 - _tissue_prior(guess, self.near_metal) / AIR)[0].clamp(min=0) + 10
+        return self._corrected(_bridge((self.sinogram + 10) / prior, self.rays) * prior - 10)
+
+    def without_metal(self, hu: Tensor) -> Tensor:
+        """The slice with the metal and its rim filled in from around them."""
+        hu, outside = hu.clamp(AIR, 1500), 1 - dilate(self.covered[None, None], 1)[0, 0]
+        return torch.where(outside > 0, hu, blur(hu * outside, 3.0) / (blur(outside, 3.0) + 1e-3))

@@ -83,8 +83,10 @@ def train(recipe_class: type[Recipe], argv: Sequence[str] | None = None) -> EDAP
     recipe = recipe_class(args, accelerator.device)
     torch.manual_seed(args.seed)
     source = args.pretrained_model_name_or_path
-    pipeline = (recipe.pipeline_class.from_pretrained(source) if source else recipe.build()).to(accelerator.device)
-    pipeline.set_progress_bar_config(disable=True)
+    pipeline = recipe.pipeline_class.from_pretrained(source) if source else recipe.build()
+    if state is not None:
+        pipeline = recipe.resumed(pipeline, state["model"])
+    pipeline.to(accelerator.device).set_progress_bar_config(disable=True)
     recipe.start(pipeline)
     for note in recipe.notes:
         accelerator.print(note)

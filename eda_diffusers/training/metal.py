@@ -2,8 +2,10 @@
 
 import argparse
 import math
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +23,10 @@ from ..scheduler import EDAScheduler
 from ..simulation.ct import Scanner
 from ..simulation.draws import Draws
 from ..simulation.implants import made_up_slice, place_implants
-from ..tasks.metal import MetalTask, Stack, to_state
-from ..tasks.sinogram import AIR, METAL_THRESHOLD, find_metal, implant_of
+from ..tasks.metal import MetalTask, to_state
+from ..tasks.metal_first import FirstMetalTask
+from ..tasks.sinogram import AIR, METAL_THRESHOLD, find_metal
+from ..tasks.stack import Stack
 from .data import add_data_arguments, examples_from, hold_out, load_all
 from .recipe import Batch, Recipe
 
@@ -47,17 +51,20 @@ def _pose(hu: Tensor, size: int, draws: Draws) -> tuple[Tensor, float]:
 
 def simulate_pair(hu: Tensor, shapes: Tensor | None, draws: Draws) -> tuple[Tensor, Tensor, Tensor]:
     """A slice with metal, the same without, and the metal, in a random scanner."""
-    size = draws.choice([384, 512, 512, 512])
+    coarse = draws.chance(0.5)
+    size = 512 if coarse else draws.choice([384, 512])
     hu, zoom = _pose(hu.clamp(AIR, 2200), size, draws)
     pixel_mm = min(max(draws.log_uniform(0.4, 1.0) / zoom, 0.25), 1.2)
     y, x = (axis * size / 2 for axis in draws.grid(hu.shape))
     hu = torch.where(y.hypot(x) < 0.68 * size, hu, AIR)
     metal, material = place_implants(hu, pixel_mm, shapes, draws)
     pair = torch.cat(Scanner.random(pixel_mm, draws).scan(hu[None], metal[None], material, draws))
-    if size == 512 and draws.chance(0.7):  # A matrix too coarse for the scanner folds fine streaks into moiré.
-        size, pair[1] = draws.choice([320, 384]), blur(pair[1], 0.5)
+    if coarse:  # A matrix too coarse for the scanner folds fine streaks into moiré, which buries the scan's own detail.
+        size, pair[1] = draws.choice([320, 352, 384, 416]), hu + blur(pair[1] - hu, 2.5)
         layers = functional.interpolate(torch.cat([pair, metal[None]])[None], (size, size), mode="bicubic")[0]
         pair, metal, (y, x) = layers[:2], layers[2], (axis * size / 2 for axis in draws.grid((size, size)))
+    elif draws.chance(0.5):  # The artifact alone, on the real slice with its real grain.
+        pair = pair - pair[1] + hu
     if draws.chance(0.55):
         pair = pair.clamp(-1024, 3071 if draws.chance(0.8) else 30000)
     margin = (size - 320) // 2 if draws.chance(0.2) else 0  # A field of view that is narrower than the body.
@@ -84,13 +91,13 @@ class MetalRecipe(Recipe):
 
     task_class = MetalTask
     summary = "Removes metal artifacts from reconstructed CT."
-    top_share = 0.7
+    top_share = 0.85
     defaults = {
         "output_dir": Path("runs/ct-metal"),
         "widths": [32, 48, 64, 64],
         "train_batch_size": 4,
         "rollout_steps": 2,
-        "error_floor": 0.02,
+        "error_floor": 0.012,
         "learning_rate": 1.5e-3,
     }
 
@@ -98,8 +105,8 @@ class MetalRecipe(Recipe):
     def add_arguments(parser: argparse.ArgumentParser) -> None:
         add_data_arguments(parser)
         parser.add_argument("--metal_shapes", type=Path, help="an .npz whose 'masks' are more implant outlines")
-        parser.add_argument("--lesion_weight", type=float, default=10.0, help="of keeping faint lesions, in the loss")
-        parser.add_argument("--simulations", type=int, default=1000, help="scans to simulate and keep, 4 MB each")
+        parser.add_argument("--lesion_weight", type=float, default=4.0, help="of keeping faint lesions, in the loss")
+        parser.add_argument("--simulations", type=int, default=1000, help="scans to simulate and keep, 6 MB each")
 
     def __init__(self, args: argparse.Namespace, device: torch.device) -> None:
         super().__init__(args, device)
@@ -131,10 +138,16 @@ class MetalRecipe(Recipe):
         scheduler = EDAScheduler.for_restoration("residual", 10.0, timestep_spacing="karras", sigma_min=0.03)
         return EDARestorationPipeline(task.make_unet(self.args.widths), scheduler, task)
 
+    def resumed(self, pipeline: Any, weights: Mapping[str, Tensor]) -> Any:
+        if weights["unet.conv_in.weight"].shape[1] != FirstMetalTask.in_channels:
+            return pipeline
+        unet = FirstMetalTask().make_unet(pipeline.unet.config.block_out_channels)
+        return EDARestorationPipeline(unet, pipeline.scheduler, pipeline.task)
+
     def _pair(self, slices: list[Tensor], index: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
         if self.paired:
             degraded, clean = slices[index % len(slices)]
-            return degraded, clean, implant_of(degraded, find_metal(degraded, METAL_THRESHOLD))
+            return degraded, clean, find_metal(degraded, METAL_THRESHOLD)
         draws = Draws([index, seed, 2], self.device)
         candidates = [draws.choice(slices)[0] for _ in range(2)] if slices else [made_up_slice(384, draws)]
         return simulate_pair(max(candidates, key=torch.numel), self.shapes, draws)
@@ -143,9 +156,9 @@ class MetalRecipe(Recipe):
         """A pair and its twin with lesions, as channels (degraded, clean, weight, guides), and some metal pixels."""
         degraded, clean, truth = self._pair(self.slices, index, self.args.seed + 1)
         found = find_metal(degraded, task.config.threshold)
-        metal, fixed = (found, implant_of(degraded, found)) if index % 4 and found.any() else (truth, truth)
+        metal = found if index % 4 and found.any() else truth
         near = dilate(metal[None, None].float(), _NEAR_METAL_PIXELS)
-        weight, twins = (1 + (_NEAR_METAL_WEIGHT - 1) * near) * ~(fixed | truth), []
+        weight, twins = (1 + (_NEAR_METAL_WEIGHT - 1) * near) * ~(metal | truth), []
         for lesions in (0, faint_lesions(clean, metal, Draws([index, 3], self.device)) * ~metal):
             piece, target = task.encode_slice(degraded + lesions, metal), to_state(clean + lesions)[None, None]
             twins.append(torch.cat([piece.state, target, weight, piece.condition["guides"]], dim=1))
@@ -173,7 +186,7 @@ class MetalRecipe(Recipe):
         crops += [
             self._crop(pipeline.task, draws.chance(0.35), draws)[:1] for _ in range(self.args.train_batch_size - 1)
         ]
-        degraded, clean, weight, guides = torch.cat(crops).float().split([1, 1, 1, 4], dim=1)
+        degraded, clean, weight, guides = torch.cat(crops).float().tensor_split([1, 2, 3], dim=1)
         noise = pipeline.scheduler.sample_noise(clean, draws.generator, degraded - clean)
         noise[1] = noise[0]
         return Batch(clean, noise, {"guides": guides}, weight)

@@ -2,6 +2,7 @@
 
 import argparse
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -50,6 +51,10 @@ class Recipe(ABC):
     @abstractmethod
     def build(self) -> EDAPipeline:
         """An untrained pipeline."""
+
+    def resumed(self, pipeline: Any, weights: Mapping[str, Tensor]) -> Any:
+        """The pipeline that a checkpoint's weights fit, which an earlier release may have written."""
+        return pipeline
 
     def start(self, pipeline: Any) -> None:
         """Sees the pipeline before the first step, and refuses to fine-tune a model of another task."""

@@ -52,6 +52,7 @@ class ShadowRecipe(Recipe):
         parser.add_argument("--photos_dir", type=Path, help="more photos to cast shadows on")
         parser.add_argument("--resolution", type=int, default=192, help="side of a training crop, a multiple of 32")
         parser.add_argument("--backbone", help="Hub id of a ResNet-18 to start the finder from: microsoft/resnet-18")
+        parser.add_argument("--freeze_finder", action="store_true", help="train only the UNet, twice as fast")
 
     def __init__(self, args: argparse.Namespace, device: torch.device) -> None:
         super().__init__(args, device)
@@ -95,6 +96,10 @@ class ShadowRecipe(Recipe):
         scheduler = EDAScheduler.for_restoration("residual", 10.0, timestep_spacing="karras", sigma_min=0.03)
         return EDARestorationPipeline(task.make_unet(self.args.widths), scheduler, task)
 
+    def start(self, pipeline: Any) -> None:
+        super().start(pipeline)
+        pipeline.task.finder.requires_grad_(not self.args.freeze_finder)
+
     def _view(self, stored: Tensor, draws: Draws) -> Tensor:
         size = self.args.resolution
         view = resize(random_crop(stored, round(_STORED_SIDE * draws.uniform(0.6, 1)), draws) / 255, (size, size))
@@ -130,6 +135,13 @@ class ShadowRecipe(Recipe):
         else:
             clean, degraded, mask = self._real_pair(draws).split(3, dim=1)
         pair = torch.cat([clean, degraded])
+        if draws.chance(0.25):  # Another surface, which the shadow either stops at or falls on too.
+            other, region = self._surface(draws) * draws.log_uniform(0.25, 1.2), blur(self._outline(draws), 0.6)
+            if draws.chance(0.6):
+                pair, mask = pair.lerp(other, region), mask * (region < 0.5)
+            else:
+                pair = pair.lerp(other * blur(pair + 0.01, 1.0) / blur(clean + 0.01, 1.0), region)
+            clean = pair[:1]
         if draws.chance(0.25):  # Another surface colour under the same shadow.
             swapped = clean[:, draws.rng.permutation(3).tolist()]
             pair = from_log(to_log(pair) + to_log(swapped) - to_log(clean)).clamp(min=0)
@@ -142,11 +154,12 @@ class ShadowRecipe(Recipe):
 
     def batch(self, pipeline: EDARestorationPipeline, draws: Draws) -> Batch:
         count = self.args.train_batch_size
-        examples = [self._example(draws, 0.05 if i < count else 0.25) for i in range(count * _FINDER_PHOTOS)]
+        total = count * (1 if self.args.freeze_finder else _FINDER_PHOTOS)
+        examples = [self._example(draws, 0.05 if i < count else 0.25) for i in range(total)]
         clean, degraded, truth = (torch.cat(part) for part in zip(*examples, strict=True))
         photos, clean, degraded = degraded, clean[:count], degraded[:count].clone()
-        given = [draws.chance(0.6) for _ in range(count)]
-        masks = [roughen(mask, draws) if draws.chance(0.6) else mask for mask in truth[:count].split(1)]
+        given = [draws.chance(0.7) for _ in range(count)]
+        masks = [roughen(mask, draws) if draws.chance(0.5) else mask for mask in truth[:count].split(1)]
         for index in range(count):
             if given[index] and draws.chance(0.1):  # A second shadow, which the mask does not name.
                 outline = silhouette(clean.shape[2:], draws) * (blur(masks[index], 5) < 0.02)

@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from eda_diffusers.filters import blur, split_bands
+
+
+@pytest.mark.parametrize(("shape", "sigma"), [((40, 700), 1.5), ((650, 30), 12.0), ((20, 20), 30.0)])
+def test_blur_is_a_gaussian_that_is_normalised_at_the_edges(shape, sigma):
+    image = np.random.default_rng(0).random(shape)
+    total, weight = (ndimage.gaussian_filter(part, sigma, mode="constant", truncate=6) for part in (image, image**0))
+    np.testing.assert_allclose(blur(torch.from_numpy(image), sigma), total / weight, atol=1e-5)
+
+
+def test_bands_sum_to_the_image_and_sort_waves_by_frequency():
+    y, x = torch.arange(75)[:, None], torch.arange(90)
+    slow, fast = ((2 * np.pi * frequency * (0.6 * x + 0.8 * y)).cos() for frequency in (0.15, 0.45))
+    bands = split_bands((slow + fast)[None, None], (0, 0.15, 0.3))[0, 0]
+    torch.testing.assert_close(bands.sum(0), slow + fast, atol=1e-5, rtol=0)
+    torch.testing.assert_close(
+        bands[1:, 20:-20, 20:-20], torch.stack([slow, fast])[:, 20:-20, 20:-20], atol=0.01, rtol=0
+    )
