@@ -1,6 +1,7 @@
 """Times each task in Python and on the command line, beside its peer, on generated inputs. Needs GNU time."""
 
 import argparse
+import shutil
 import statistics
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import SimpleITK as sitk
+import torch
+from gaussian import gaussian_sampler
 from n4 import n4
 from PIL import Image
 
@@ -48,20 +51,34 @@ def restore(name: str, model: str, source: Path) -> None:
     )
 
 
-def load(name: str, device: str) -> EDARestorationPipeline:
-    pipe = EDARestorationPipeline.from_pretrained(name).to(device)
+def load(name: str, device: str, dtype: torch.dtype = torch.float32) -> EDARestorationPipeline:
+    pipe = EDARestorationPipeline.from_pretrained(name, dtype=dtype).to(device)
     pipe.set_progress_bar_config(disable=True)
     return pipe
 
 
+def options(name: str, model: str, image: object, device: str) -> None:
+    """Times half precision and torch.compile, and says how far each result lies from the CPU's in float32."""
+    reference = load(model, "cpu")(image, output_type="np").images[0]
+    for dtype, compiled in ((torch.float32, False), (torch.bfloat16, False), (torch.bfloat16, True)):
+        pipe = load(model, device, dtype)
+        if compiled:
+            pipe.unet.compile()
+        gap = np.abs(pipe(image, output_type="np").images[0] - reference).mean() / np.ptp(reference)
+        warm(f"{name}, {dtype}{', compiled' * compiled}, off by {gap:.1e} of the range", partial(pipe, image), 3)
+
+
 def mri(folder: Path, args: argparse.Namespace) -> None:
     pipe, scans = load("mri-bias", args.device), folder / "scans"
-    for mm in (2.0, 1.0, 0.5):
+    for mm in (2.0, 1.0, 0.46):
         voxels = biased_head(Draws(1), mm).degraded
         image = sitk.GetImageFromArray(voxels.T)
         image.SetSpacing([mm] * 3)
         warm(f"MRI {mm} mm {voxels.shape}, Python", partial(pipe, voxels))
         warm(f"MRI {mm} mm, N4", partial(n4, image), 1)
+        if mm == 1:
+            options("MRI 1 mm", "mri-bias", voxels, args.device)
+            warm("MRI 1 mm, Gaussian", gaussian_sampler(pipe, voxels), 1)
     scans.mkdir()
     for index in range(args.scans):
         voxels = (10 * biased_head(Draws(index), 1.0).degraded).astype(np.int16)
@@ -76,10 +93,13 @@ def mri(folder: Path, args: argparse.Namespace) -> None:
 
 def ct(folder: Path, args: argparse.Namespace) -> None:
     pipe = load("ct-metal", args.device)
-    for size in (256, 1024, 512):
+    for size in (256, 1620, 512):
         hu = slice_with_screws(Draws(1), size).degraded
         warm(f"CT {size}² with metal, Python", partial(pipe, hu), 3)
         warm(f"CT {size}² with metal, NMAR", partial(baselines.nmar, hu), 3)
+    options("CT 512²", "ct-metal", hu, args.device)
+    warm("CT 512², Gaussian", gaussian_sampler(pipe, hu), 1)
+    warm("CT, 10 slices of 512² with metal, Python", partial(pipe, np.stack([hu] * 10, axis=2)), 1)
     clean = hu.clip(max=1500)
     warm("CT 512² without metal, Python", partial(pipe, clean))
     (folder / "series").mkdir()
@@ -92,14 +112,18 @@ def ct(folder: Path, args: argparse.Namespace) -> None:
             image.SetMetaData(tag, value)
         writer.SetFileName(str(folder / "series" / f"{index}.dcm"))
         writer.Execute(image)
+    restore("CT, one DICOM slice with metal", "ct-metal", shutil.copy(folder / "series" / "0.dcm", folder / "one.dcm"))
     restore(f"CT, 500 DICOM slices, {args.metal_slices} with metal", "ct-metal", folder / "series")
 
 
 def shadow(folder: Path, args: argparse.Namespace) -> None:
     pipe, photo = load("shadow", args.device), colour(shadowed_photo(Draws(0)).degraded)
-    for width, height in ((640, 480), (4000, 3000), (8000, 6000)):
+    for width, height in ((640, 480), (4000, 3000), (12648, 9486)):
         large, name = photo.resize((width, height), Image.Resampling.BICUBIC), f"Shadow {width}×{height}"
         warm(f"{name}, Python", partial(pipe, large), 3)
+        if width == 640:
+            options(name, "shadow", large, args.device)
+            warm(f"{name}, Gaussian", gaussian_sampler(pipe, large), 1)
         large.save(folder / f"{width}.jpg", quality=95)
         restore(name, "shadow", folder / f"{width}.jpg")
 
