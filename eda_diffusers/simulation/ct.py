@@ -84,6 +84,8 @@ class Scanner:
     source_mm: float = 570.0
     view_stride: int = 1
     """Reconstructs from every second or third view only, which adds aliasing streaks."""
+    wobble: float = 0.0
+    """The relative drift of the path through metal between views: motion, and implants that end within the slice."""
 
     @classmethod
     def random(cls, pixel_mm: float, draws: Draws) -> "Scanner":
@@ -96,6 +98,7 @@ class Scanner:
             views=draws.integer(600, 1100),
             source_mm=pixel_mm * draws.uniform(650, 1400),
             view_stride=draws.choice([1, 1, 2, 2, 3]),
+            wobble=draws.choice([0, 1]) * draws.log_uniform(0.025, 0.2),
         )
 
     def _transmission(self, water: Tensor, bone: Tensor, metal: Tensor, material: str) -> Tensor:
@@ -129,6 +132,8 @@ class Scanner:
         maps = torch.cat([density * (1 - bone_share), bone, blur(metal, 0.45)])
         water, bone, inside = (fan.from_parallel(beam.project(maps)) * self.pixel_mm).split(count)
         inside = torch.where(inside > 0.02 * self.pixel_mm, inside, 0)
+        if self.wobble:
+            inside *= (self.wobble * draws.smooth(inside.shape[1:], draws.log_uniform(6, 60), count)).exp()
         both = [self._transmission((water - path).clamp(min=0), bone, path, material) for path in (inside, 0 * inside)]
         signal = torch.stack(both)
         # The focal spot mixes intensities, not line integrals, which gives the streaks that graze edges.

@@ -58,10 +58,8 @@ def _look_up(table: Tensor, index: Tensor) -> Tensor:
 def _contrast(anatomy: Anatomy, draws: Draws) -> tuple[Tensor, Tensor]:
     """Each tissue's intensity, and the relative strength of its texture."""
     count = int(anatomy.labels.max()) + 1 if anatomy.t1 is None else len(anatomy.t1)
-    levels, texture = (
-        0.08 + draws.rand(count) ** 1.5 * 1.3,
-        draws.log_uniform(0.01, 0.12) * (draws.normal(count) * 0.7).exp(),
-    )
+    levels = 0.08 + draws.rand(count) ** 1.5 * 1.3
+    texture = draws.log_uniform(0.01, 0.2 if anatomy.t1 is None else 0.12) * (draws.normal(count) * 0.7).exp()
     if anatomy.t1 is not None and anatomy.brain is not None:
         u = draws.uniform
         kind = draws.choice(["T1", "T1", "T1", "T2", "T2", "FLAIR", "any"])

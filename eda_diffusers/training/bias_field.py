@@ -80,7 +80,7 @@ class BiasFieldRecipe(Recipe):
         return acquire(voxels, (voxels > 0.35).float(), None, list(spacing), draws, draws.log_uniform(0.002, 0.02))
 
     def _anatomy(self, heads: list[Anatomy], draws: Draws) -> Anatomy:
-        if draws.chance(0.25):
+        if draws.chance(0.35):
             return made_up_body(draws)
         return draws.choice(heads) if heads and draws.chance(0.95) else made_up_head(draws)
 

@@ -105,7 +105,7 @@ class MetalRecipe(Recipe):
     def add_arguments(parser: argparse.ArgumentParser) -> None:
         add_data_arguments(parser)
         parser.add_argument("--metal_shapes", type=Path, help="an .npz whose 'masks' are more implant outlines")
-        parser.add_argument("--lesion_weight", type=float, default=4.0, help="of keeping faint lesions, in the loss")
+        parser.add_argument("--lesion_weight", type=float, default=8.0, help="of keeping faint lesions, in the loss")
         parser.add_argument("--simulations", type=int, default=1000, help="scans to simulate and keep, 6 MB each")
 
     def __init__(self, args: argparse.Namespace, device: torch.device) -> None:

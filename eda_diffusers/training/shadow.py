@@ -52,7 +52,7 @@ class ShadowRecipe(Recipe):
         parser.add_argument("--photos_dir", type=Path, help="more photos to cast shadows on")
         parser.add_argument("--resolution", type=int, default=192, help="side of a training crop, a multiple of 32")
         parser.add_argument("--backbone", help="Hub id of a ResNet-18 to start the finder from: microsoft/resnet-18")
-        parser.add_argument("--freeze_finder", action="store_true", help="train only the UNet, twice as fast")
+        parser.add_argument("--freeze_finder", action="store_true", help="train the UNet alone, which is faster")
 
     def __init__(self, args: argparse.Namespace, device: torch.device) -> None:
         super().__init__(args, device)
