@@ -71,7 +71,8 @@ def run() -> int:
     # diffusers imports these wherever they are installed, and no model here uses them.
     for name in ("transformers", "peft"):
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
-    gc.set_threshold(100_000)
-    status = main()
-    gc.freeze()  # Or the interpreter would walk every module's objects on its way out.
-    return status
+    gc.disable()  # The collector would walk the modules' objects again and again, and they are never freed.
+    import_module(f".commands.{_parser().parse_args().command}", __package__)
+    gc.freeze()
+    gc.enable()
+    return main()

@@ -42,6 +42,8 @@ class MetalTask(Task):
     modality = "CT"
     output_types = ("np", "pt", "nibabel")
     in_channels: ClassVar[int] = 6 * _FOLD**2 + 16
+    streak_share: ClassVar[float] = 0.03
+    """Where fine streaks have less than this share of the power of the scan's own detail, that detail is kept."""
 
     @register_to_config
     def __init__(self, threshold: float = METAL_THRESHOLD, tile: int = 128) -> None:
@@ -99,6 +101,18 @@ class MetalTask(Task):
             gain = gain + 0.6 * pad((3 * lift - 3).sigmoid(), (0, 0, 0, 0, 2, 1))
             estimate = (mixed * gain[:, :, None]).sum(1) + 0.03 * correction.clamp(-5, 5).sinh()
             return (x - pixel_shuffle(estimate, _FOLD)[..., :height, :width]) / sigma
+
+    def settle(self, final: Tensor, start: Piece) -> Tensor:
+        """Gives the scan its own fine detail back wherever that, and not the metal, is the source of the grain.
+
+        The finest grain looks like moiré, so left alone the UNet would smooth a whole sharp scan.
+        """
+        nmar = start.condition["guides"][:, :1]
+        layers = torch.cat([start.state - nmar, nmar, final], dim=1)
+        streaks, own, result = (layers - blur(layers, 1.5)).split(1, dim=1)
+        # Streaks are judged over a wide area, since where they fold into moiré they count as the scan's own.
+        ratio = (blur(streaks.abs().clamp(max=0.2), 24.0) / (blur(own.abs(), 3.0) + 1e-3)).square()
+        return final + (own + streaks - result) / (1 + (ratio / self.streak_share).square())
 
     def decode(self, subject: Stack, states: Iterator[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
         slices = (1000 * state[0, 0] for state in states)

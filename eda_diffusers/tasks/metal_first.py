@@ -16,14 +16,13 @@ from .tiles import tiled
 _FOLD = 2
 _BAND_WIDTHS = (0.8, 2.5, 8.0)
 """The blurs, in pixels, that split the state's difference from NMAR into bands."""
-_STREAK_SHARE = 0.15
-"""Where fine streaks have less than this share of the power of the scan's own detail, that detail is kept."""
 
 
 class FirstMetalTask(MetalTask):
     """The UNet chooses, by pixel and band, between the state and the NMAR image, and corrects what both get wrong."""
 
     in_channels = 9 * _FOLD**2
+    streak_share = 0.15
 
     def make_unet(self, widths: Sequence[int]) -> UNet2DModel:
         return make_unet(9, len(_BAND_WIDTHS) + 4, widths, _FOLD, sample_size=self.config.tile // _FOLD)
@@ -54,15 +53,3 @@ class FirstMetalTask(MetalTask):
         flat = 2 * soft - blur(soft, _BAND_WIDTHS[0])
         finest = torch.cat([estimate - flat, flat - soft], dim=1)
         return (x - estimate + (finest * (3 * calm - 2).sigmoid()).sum(1, keepdim=True)) / sigma
-
-    def settle(self, final: Tensor, start: Piece) -> Tensor:
-        """Gives the scan its own fine detail back wherever that, and not the metal, is the source of the grain.
-
-        The UNet learns from noise-free targets, so left alone it would smooth a whole sharp scan.
-        """
-        nmar = start.condition["guides"][:, :1]
-        layers = torch.cat([start.state - nmar, nmar, final], dim=1)
-        streaks, own, result = (layers - blur(layers, 1.5)).split(1, dim=1)
-        # Streaks are judged over a wide area, since where they fold into moiré they count as the scan's own.
-        ratio = (blur(streaks.abs().clamp(max=0.2), 24.0) / (blur(own.abs(), 3.0) + 1e-3)).square()
-        return final + (own + streaks - result) / (1 + (ratio / _STREAK_SHARE).square())
