@@ -9,6 +9,7 @@ from eda_diffusers import EDARestorationPipeline
 from eda_diffusers.tasks.base import make_unet, run_unet
 
 
+@torch.no_grad()
 def gaussian_sampler(pipe: EDARestorationPipeline, image: object) -> Callable[[], torch.Tensor]:
     """Samples on the grid that `pipe` works on, with a UNet of its size. That is untrained, so only the time counts."""
     state = next(pipe.task.encode(pipe.task.read(image, None, None))).state

@@ -25,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     model.add_argument("--device", help="such as cpu or cuda:1 (default: a CUDA GPU if there is one)")
     types = ("float32", "bfloat16", "float16")
     model.add_argument("--dtype", choices=types, default="float32", help="of the network (default: float32)")
-    model.add_argument("--compile", action="store_true", help="use torch.compile, which pays off on long batches")
+    model.add_argument("--compile", action="store_true", help="run the network through torch.compile")
     model.add_argument("--threshold", type=float, metavar="HU", help="CT only: the level that metal reaches")
     model.add_argument("--overwrite", action="store_true", help="replace outputs that exist")
 

@@ -49,7 +49,7 @@ def test_deeplesion_png(cli, ct, screws, tmp_path):
     assert cli("restore", "--model", "ct-metal", tmp_path / "a.png", "-o", tmp_path / "b.png", "--preview") == (0, [])
     restored = np.asarray(Image.open(tmp_path / "b.png")).T - 32768.0
     np.testing.assert_allclose(restored, ct((screws.degraded + 32768).round() - 32768).images[0], atol=0.6)
-    assert screws.score(restored) > screws.score(screws.degraded) + 2
+    assert screws.score(restored) > screws.score(screws.degraded) + 3
 
 
 def test_a_batch_keeps_names_and_goes_on_past_bad_files(cli, scan_file, tmp_path):

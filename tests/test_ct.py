@@ -77,8 +77,7 @@ def test_bloom_is_not_metal_but_a_lighter_metal_beside_a_denser_one_is():
 def test_the_model_and_the_baselines_remove_streaks(ct, screws):
     [restored], [artifact] = ct(screws.degraded, return_dict=False)
     li, nmar = (screws.score(method(screws.degraded)) for method in (baselines.li, baselines.nmar))
-    # NMAR's flat prior is exact on this phantom, so the model is held to beating LI.
-    assert min(screws.score(restored), nmar) > li > screws.score(screws.degraded) + 1
+    assert screws.score(restored) > nmar > li > screws.score(screws.degraded) + 1
     np.testing.assert_allclose(restored + artifact, screws.degraded, atol=0.01)
     assert (restored[screws.degraded == 3071] == 3071).all()
 
