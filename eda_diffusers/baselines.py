@@ -22,4 +22,4 @@ def li(image: Any, mask: Any = None, threshold: float = METAL_THRESHOLD) -> Any:
 
 def nmar(image: Any, mask: Any = None, threshold: float = METAL_THRESHOLD) -> Any:
     """Normalised metal artifact reduction, iterated twice."""
-    return _inpainted("NMAR", lambda trace: trace.nmar(trace.nmar(trace.li())), image, mask, threshold)
+    return _inpainted("NMAR", Trace.iterated_nmar, image, mask, threshold)

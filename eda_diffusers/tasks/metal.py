@@ -55,8 +55,10 @@ class MetalTask(Task):
     def for_unet(self, unet: UNet2DModel) -> Task:
         from .metal_first import FirstMetalTask
 
+        if unet.config.in_channels == self.in_channels:
+            return self
         kind = FirstMetalTask if unet.config.in_channels == FirstMetalTask.in_channels else MetalTask
-        return self if type(self) is kind else kind(self.config.threshold, self.config.tile).to(self.device)
+        return kind(self.config.threshold, self.config.tile).to(self.device)
 
     def read(self, image: Any, mask: Any, spacing: Sequence[float] | None) -> Stack:
         return Stack.of(image, mask, spacing, self.config.threshold)
@@ -71,7 +73,7 @@ class MetalTask(Task):
 
     def encode_slice(self, hu: Tensor, metal: Tensor) -> Piece:
         trace, fitted = Trace(hu, metal), hu - hardening(hu, metal)
-        guided, plain = trace.nmar(trace.without_metal(fitted)), trace.nmar(trace.nmar(trace.li()))
+        guided, plain = trace.nmar(trace.without_metal(fitted)), trace.iterated_nmar()
         guides = [to_state(guided), to_state(plain), to_state(hu) - to_state(fitted), nearness_to(metal), metal.float()]
         return Piece(to_state(hu)[None, None], {"guides": torch.stack(guides)[None]})
 
@@ -92,7 +94,7 @@ class MetalTask(Task):
 
         with torch.autocast(x.device.type, enabled=False):
             choice, cut, lift, correction = outputs.split(_OUTPUTS, dim=1)
-            # With zero output the estimate is an even mix at the top level, and keeps more of the state as σ falls.
+            # With zero output the estimate is a fixed mix at the top level, and keeps more of the state as σ falls.
             plain_odds, *state_odds = (2 * choice).chunk(3, dim=1)
             odds = [torch.zeros_like(plain_odds), plain_odds - 1, *(part + 2.5 * (1 - left) for part in state_odds)]
             mixed = base + (torch.stack(odds, dim=1).softmax(1)[:, 1:, :, None] * options).sum(1)

@@ -30,7 +30,7 @@ class FirstMetalTask(MetalTask):
     def encode_slice(self, hu: Tensor, metal: Tensor) -> Piece:
         trace = Trace(hu, metal)
         li = trace.li()
-        guides = torch.stack([to_state(trace.nmar(trace.nmar(li))), to_state(li), nearness_to(metal), metal.float()])
+        guides = torch.stack([to_state(trace.iterated_nmar(li)), to_state(li), nearness_to(metal), metal.float()])
         return Piece(to_state(hu)[None, None], {"guides": guides[None]})
 
     def predict(self, unet: UNet2DModel, scheduler: EDAScheduler, x: Tensor, t: Tensor, condition: Condition) -> Tensor:

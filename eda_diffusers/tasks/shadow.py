@@ -142,6 +142,7 @@ class ShadowTask(Task):
 
     def decode(self, subject: Scene, states: Iterator[Tensor], output_type: str | None, maker: str) -> tuple[Any, Any]:
         small = subject.small.cpu()
-        log_gain = next(states, to_log(small)) - to_log(small)
+        start = to_log(small)
+        log_gain = next(states, start) - start
         pixels, gain = relight(subject.photo, small, log_gain)
         return subject.photo.like(pixels, output_type), gain

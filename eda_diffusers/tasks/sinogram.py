@@ -92,6 +92,10 @@ class Trace:
         prior = self.beam.project(1 - _tissue_prior(guess, self.near_metal) / AIR)[0].clamp(min=0) + 10
         return self._corrected(_bridge((self.sinogram + 10) / prior, self.rays) * prior - 10)
 
+    def iterated_nmar(self, li: Tensor | None = None) -> Tensor:
+        """NMAR twice, starting from LI. Pass that if it is at hand."""
+        return self.nmar(self.nmar(self.li() if li is None else li))
+
     def without_metal(self, hu: Tensor) -> Tensor:
         """The slice with the metal and its rim filled in from around them."""
         hu, outside = hu.clamp(AIR, 1500), 1 - dilate(self.covered[None, None], 1)[0, 0]
