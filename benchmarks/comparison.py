@@ -17,10 +17,10 @@ from eda_diffusers import EDARestorationPipeline, EDAScheduler
 from eda_diffusers.io.pairs import find_examples
 from eda_diffusers.io.photo import Photo
 from eda_diffusers.metrics import psnr, ssim
-from eda_diffusers.simulation.draws import Draws
+from eda_diffusers.ops.draws import Draws
+from eda_diffusers.ops.tiles import tiled
 from eda_diffusers.tasks.base import Condition, Piece, make_unet, run_unet
 from eda_diffusers.tasks.general import FOLD, PatchTask
-from eda_diffusers.tasks.tiles import tiled
 from eda_diffusers.training.loop import train
 from eda_diffusers.training.recipe import Batch
 from eda_diffusers.training.restoration import RestorationRecipe

@@ -21,8 +21,8 @@ from PIL import Image
 
 from eda_diffusers import EDARestorationPipeline, baselines
 from eda_diffusers.commands.demo import biased_head, shadowed_photo, slice_with_screws
+from eda_diffusers.ops.draws import Draws
 from eda_diffusers.pictures import colour
-from eda_diffusers.simulation.draws import Draws
 
 COMMAND = [sys.executable, "-m", "eda_diffusers"]
 

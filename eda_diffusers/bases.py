@@ -13,6 +13,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from .ops.filters import contract
+
 
 @dataclass(frozen=True)
 class Basis(ABC):
@@ -137,13 +139,6 @@ class FittedBasis(Basis):
         if tuple(shape[1:]) != self.patterns.shape[1:]:
             raise ValueError(f"the basis was fitted to images of shape {tuple(self.patterns.shape[1:])}")
         return torch.tensordot(weights, self.patterns.to(weights), dims=1)
-
-
-def contract(grid: Tensor, tables: Sequence[Tensor]) -> Tensor:
-    """Applies one (size, new size) matrix along each axis after the batch axis."""
-    for table in tables:
-        grid = torch.tensordot(grid, table, dims=([1], [0]))
-    return grid
 
 
 @lru_cache(maxsize=32)

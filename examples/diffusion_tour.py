@@ -9,8 +9,8 @@ from torch import Tensor
 
 from eda_diffusers import EDAGenerationPipeline, EDAScheduler
 from eda_diffusers.bases import FittedBasis, SmoothBasis
-from eda_diffusers.filters import blur
 from eda_diffusers.metrics import psnr
+from eda_diffusers.ops.filters import blur
 from eda_diffusers.pictures import colour, sheet
 
 NOISE = 0.5

@@ -8,7 +8,7 @@ import torch
 from eda_diffusers import EDARestorationPipeline
 from eda_diffusers.cli import main
 from eda_diffusers.commands import demo
-from eda_diffusers.simulation.draws import Draws
+from eda_diffusers.ops.draws import Draws
 
 
 @cache

@@ -5,8 +5,8 @@ import torch
 
 from eda_diffusers import __version__
 from eda_diffusers.metrics import field_error
+from eda_diffusers.ops.draws import Draws
 from eda_diffusers.simulation.anatomy import made_up_body
-from eda_diffusers.simulation.draws import Draws
 
 
 def field_of(pipeline, image, **options):

@@ -4,11 +4,11 @@ import torch
 from scipy import ndimage
 
 from eda_diffusers import baselines
-from eda_diffusers.filters import blur
+from eda_diffusers.ops.draws import Draws
+from eda_diffusers.ops.filters import blur
+from eda_diffusers.ops.radon import parallel_beam
 from eda_diffusers.simulation.ct import FanBeam, Scanner, attenuation
-from eda_diffusers.simulation.draws import Draws
 from eda_diffusers.simulation.implants import made_up_slice
-from eda_diffusers.simulation.radon import parallel_beam
 from eda_diffusers.tasks.hardening import hardening
 from eda_diffusers.tasks.sinogram import find_metal
 

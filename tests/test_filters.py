@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from eda_diffusers.filters import blur, split_bands
+from eda_diffusers.ops.filters import blur, split_bands
 
 
 @pytest.mark.parametrize(("shape", "sigma"), [((40, 700), 1.5), ((650, 30), 12.0), ((20, 20), 30.0)])

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from eda_diffusers import EDAGenerationPipeline
-from eda_diffusers.filters import blur
 from eda_diffusers.metrics import psnr
+from eda_diffusers.ops.filters import blur
 
 
 def seeded(seed=0):

@@ -4,9 +4,9 @@ import pyvips
 import torch
 from PIL import Image, ImageCms, ImageOps
 
-from eda_diffusers.filters import blur
 from eda_diffusers.metrics import psnr
-from eda_diffusers.simulation.draws import Draws
+from eda_diffusers.ops.draws import Draws
+from eda_diffusers.ops.filters import blur
 from eda_diffusers.simulation.samples import sample_photos
 from eda_diffusers.simulation.shadows import text_page
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 
-from ..filters import blur, dilate
 from ..io.atomic import written_whole
 from ..io.photo import Photo
 from ..metrics import field_error, psnr
+from ..ops.draws import Draws
+from ..ops.filters import blur, dilate
 from ..pictures import sheet
 from ..pipelines.restoration import EDARestorationPipeline
 from ..simulation.anatomy import made_up_head
 from ..simulation.ct import Scanner
-from ..simulation.draws import Draws
 from ..simulation.implants import made_up_slice
 from ..simulation.mri import coil_field
 from ..simulation.samples import sample_photos

@@ -9,8 +9,8 @@ from PIL import Image
 from torch import Tensor
 
 from ..bases import PixelBasis
-from ..filters import resize
 from ..io.photo import Photo
+from ..ops.filters import resize
 from ..scheduler import EDAScheduler, Generators
 from .base import EDAPipeline, StepCallback
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .draws import Draws
+from ..ops.draws import Draws
 
 CSF, GREY, WHITE = 44.0, 96.0, 160.0
 """The T1 intensities that anchor every other tissue's."""

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..filters import blur
-from .draws import Draws
-from .radon import ParallelBeam, parallel_beam
+from ..ops.draws import Draws
+from ..ops.filters import blur
+from ..ops.radon import ParallelBeam, parallel_beam
 
 # Mass fractions, and density in g/cm³. Bone is ICRU 44's cortical bone.
 MATERIALS: dict[str, tuple[dict[str, float], float]] = {

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from ..filters import blur, resize
-from .draws import Draws
+from ..ops.draws import Draws
+from ..ops.filters import blur, resize
 
 
 def made_up_slice(size: int, draws: Draws) -> Tensor:

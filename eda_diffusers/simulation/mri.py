@@ -10,9 +10,9 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
-from ..filters import blur
+from ..ops.draws import Draws
+from ..ops.filters import blur
 from .anatomy import CSF, GREY, WHITE, Anatomy
-from .draws import Draws
 
 
 @dataclass

@@ -9,8 +9,8 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from ..filters import blur
-from .draws import Draws
+from ..ops.draws import Draws
+from ..ops.filters import blur
 
 
 def silhouette(shape: Sequence[int], draws: Draws) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..bases import contract
+from ..ops.filters import contract
 
 _BODY_LEVEL = 0.25
 """A voxel brighter than this share of the typical tissue is body, not air."""

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..bases import SmoothBasis, contract
+from ..bases import SmoothBasis
+from ..ops.filters import contract
 
 _BINS, _LOW, _HIGH = 224, -2.25, 1.75
 _BIN_WIDTH = (_HIGH - _LOW) / (_BINS - 1)

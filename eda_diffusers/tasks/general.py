@@ -10,12 +10,12 @@ from diffusers import UNet2DModel
 from diffusers.configuration_utils import register_to_config
 from torch import Tensor
 
-from ..filters import resize
 from ..io.photo import Photo
+from ..ops.filters import resize
+from ..ops.tiles import blend_window, tile_places, tiled
 from ..scheduler import EDAScheduler
 from .base import Condition, Piece, Task, make_unet, run_unet
 from .relight import from_log, shrink, to_log
-from .tiles import blend_window, tile_places, tiled
 
 FOLD = 2
 _OUTPUT_SCALE = 0.2

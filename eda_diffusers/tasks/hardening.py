@@ -7,7 +7,7 @@ mixed so as to leave the flattest image, as in empirical beam hardening correcti
 import torch
 from torch import Tensor
 
-from ..filters import blur, dilate
+from ..ops.filters import blur, dilate
 from .sinogram import AIR, SliceBeam
 
 _STEP = 3

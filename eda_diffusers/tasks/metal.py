@@ -9,13 +9,13 @@ from diffusers.configuration_utils import register_to_config
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad, pixel_shuffle, pixel_unshuffle
 
-from ..filters import blur, split_bands
+from ..ops.filters import blur, split_bands
+from ..ops.tiles import tiled
 from ..scheduler import EDAScheduler
 from .base import Condition, Piece, Task, make_unet, run_unet
 from .hardening import hardening
 from .sinogram import METAL_THRESHOLD, Trace
 from .stack import Stack
-from .tiles import tiled
 
 _FOLD = 2
 _BANDS = (0.0, 0.05, 0.13, 0.23, 0.32, 0.41)

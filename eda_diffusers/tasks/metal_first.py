@@ -6,12 +6,12 @@ import torch
 from diffusers import UNet2DModel
 from torch import Tensor
 
-from ..filters import blur
+from ..ops.filters import blur
+from ..ops.tiles import tiled
 from ..scheduler import EDAScheduler
 from .base import Condition, Piece, make_unet, run_unet
 from .metal import MetalTask, nearness_to, to_state
 from .sinogram import Trace
-from .tiles import tiled
 
 _FOLD = 2
 _BAND_WIDTHS = (0.8, 2.5, 8.0)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..filters import blur, dilate, resize
 from ..io.photo import Photo
+from ..ops.filters import blur, dilate, resize
 
 _BLACK = 0.02
 """Added before the logarithm, so that noise in the darkest pixels stays small."""

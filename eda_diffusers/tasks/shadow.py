@@ -10,8 +10,8 @@ from diffusers.configuration_utils import register_to_config
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pixel_shuffle, pixel_unshuffle
 
-from ..filters import blur, dilate, resize
 from ..io.photo import Photo
+from ..ops.filters import blur, dilate, resize
 from ..scheduler import EDAScheduler
 from .base import Condition, Piece, Task, make_unet, run_unet
 from .relight import relight, shrink, to_log

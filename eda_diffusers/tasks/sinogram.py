@@ -6,8 +6,8 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from ..filters import blur, dilate
-from ..simulation.radon import parallel_beam
+from ..ops.filters import blur, dilate
+from ..ops.radon import parallel_beam
 
 AIR = -1000.0
 METAL_THRESHOLD = 3000.0

@@ -11,11 +11,11 @@ from torch import Tensor
 from ..bases import SmoothBasis
 from ..io.pairs import list_images
 from ..io.volume import Volume
+from ..ops.draws import Draws
 from ..pictures import bias_rows, sheet
 from ..pipelines.restoration import EDARestorationPipeline
 from ..scheduler import EDAScheduler
 from ..simulation.anatomy import Anatomy, made_up_body, made_up_head, read_label_map
-from ..simulation.draws import Draws
 from ..simulation.mri import SimulatedScan, acquire, add_lesions, coil_field, simulate_scan
 from ..tasks.base import Piece
 from ..tasks.bias_field import BiasFieldTask

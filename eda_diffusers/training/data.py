@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from ..io.pairs import ROLES, Example, find_examples, refuse
-from ..simulation.draws import Draws
+from ..ops.draws import Draws
 
 T = TypeVar("T")
 

@@ -11,10 +11,10 @@ from PIL import Image
 from torch import Tensor
 
 from ..metrics import psnr
+from ..ops.draws import Draws
 from ..pictures import colour, sheet
 from ..pipelines.generation import EDAGenerationPipeline
 from ..scheduler import EDAScheduler
-from ..simulation.draws import Draws
 from ..tasks.base import make_unet
 from .recipe import Batch, Recipe
 

@@ -10,9 +10,9 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
+from ..ops.draws import Draws
 from ..pipelines.base import EDAPipeline
 from ..scheduler import EDAScheduler, euler_step
-from ..simulation.draws import Draws
 from .arguments import parse_arguments
 from .card import write_card
 from .checkpoints import load_checkpoint, save_checkpoint

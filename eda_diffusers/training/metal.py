@@ -14,14 +14,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from .. import baselines
-from ..filters import blur, dilate
 from ..io.pairs import Example, check_same_size
 from ..metrics import psnr
+from ..ops.draws import Draws
+from ..ops.filters import blur, dilate
 from ..pictures import grey, sheet
 from ..pipelines.restoration import EDARestorationPipeline
 from ..scheduler import EDAScheduler
 from ..simulation.ct import Scanner
-from ..simulation.draws import Draws
 from ..simulation.implants import made_up_slice, place_implants
 from ..tasks.metal import MetalTask, to_state
 from ..tasks.metal_first import FirstMetalTask

@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ..ops.draws import Draws
 from ..pipelines.base import EDAPipeline
 from ..pipelines.restoration import EDARestorationPipeline
 from ..scheduler import EDAScheduler
-from ..simulation.draws import Draws
 from ..tasks.base import Condition, Task
 
 

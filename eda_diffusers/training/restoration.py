@@ -12,14 +12,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..bases import Basis, FittedBasis, SmoothBasis
-from ..filters import resize
 from ..io.pairs import Example, check_same_size
 from ..io.photo import Photo
 from ..metrics import psnr
+from ..ops.draws import Draws
+from ..ops.filters import resize
 from ..pictures import colour, sheet
 from ..pipelines.restoration import EDARestorationPipeline
 from ..scheduler import EDAScheduler
-from ..simulation.draws import Draws
 from ..tasks.general import FOLD, GeneralTask, PatchTask, PatternTask
 from .data import add_data_arguments, examples_from, hold_out, load_all, random_crop
 from .recipe import Batch, Recipe

@@ -11,14 +11,14 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from ..filters import blur, resize
 from ..io.pairs import Example, check_same_size, list_images
 from ..io.photo import Photo
 from ..metrics import psnr
+from ..ops.draws import Draws
+from ..ops.filters import blur, resize
 from ..pictures import colour, sheet
 from ..pipelines.restoration import EDARestorationPipeline
 from ..scheduler import EDAScheduler
-from ..simulation.draws import Draws
 from ..simulation.samples import sample_photos
 from ..simulation.shadows import cast_shadow, roughen, silhouette, text_page
 from ..tasks.relight import from_log, shrink, to_log

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..bases import contract
+from .filters import contract
 
 T = TypeVar("T")
 

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .bases import contract
-
 _BLOCK = 64
 _MARGIN = 8
 """Keeps the seam at which an FFT wraps around away from the image."""
@@ -82,3 +80,10 @@ def resize(images: Tensor, size: Sequence[int]) -> Tensor:
     """Bilinear, and without aliasing when it shrinks."""
     shrinks = any(new < old for new, old in zip(size, images.shape[-2:], strict=True))
     return functional.interpolate(images, tuple(size), mode="bilinear", antialias=shrinks)
+
+
+def contract(grid: Tensor, tables: Sequence[Tensor]) -> Tensor:
+    """Applies one (size, new size) matrix along each axis after the batch axis."""
+    for table in tables:
+        grid = torch.tensordot(grid, table, dims=([1], [0]))
+    return grid

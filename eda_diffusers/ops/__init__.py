@@ -1,0 +1,1 @@
+"""Small operations on tensors, which know no task and no model."""
