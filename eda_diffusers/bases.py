@@ -7,20 +7,34 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar
+from inspect import get_annotations
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from .lookup import find_class
 from .ops.filters import contract
+
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
 class Basis(ABC):
-    """A family of patterns. Its fields are saved in the scheduler's config."""
+    """A family of patterns.
 
-    kind: ClassVar[str]
+    A subclass is a frozen dataclass whose fields JSON can hold. It is saved in the scheduler's config, and loads
+    again wherever it has been imported.
+
+    Example:
+        >>> class Columns(Basis):
+        ...     def weight_shape(self, shape):
+        ...         return shape[0], 1, 1, shape[3]
+        ...
+        ...     def combine(self, weights, shape, residual=None):
+        ...         return weights.expand(shape)
+    """
 
     @abstractmethod
     def weight_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
@@ -28,25 +42,50 @@ class Basis(ABC):
 
     @abstractmethod
     def combine(self, weights: Tensor, shape: Sequence[int], residual: Tensor | None = None) -> Tensor:
-        """Σ_m w_m · h_m, as a batch of images."""
+        """Adds up the patterns.
+
+        Args:
+            weights: w, of `weight_shape`.
+            shape: The batch's.
+            residual: degraded - clean, for a basis that is made of it.
+
+        Returns:
+            Σ_m w_m · h_m, as a batch of images.
+        """
 
     def project(self, images: Tensor) -> Tensor:
         """The nearest images in the span of a fixed basis, which must be small enough to hold as a matrix."""
-        count = self.weight_shape(images.shape)[1]
-        matrix = self.combine(torch.eye(count, device=images.device), (count, *images.shape[1:])).flatten(1)
-        matrix = matrix / matrix.norm(dim=1, keepdim=True)
-        gram = matrix @ matrix.T + 1e-6 * torch.eye(count, device=images.device)
-        return (torch.linalg.solve(gram, matrix @ images.flatten(1).T).T @ matrix).view(images.shape)
+        patterns, duals = _projector(self, tuple(images.shape[1:]), images.device)
+        return (images.flatten(1) @ duals.T @ patterns).view(images.shape)
 
     def to_config(self) -> dict[str, Any]:
-        return {"kind": self.kind, **asdict(self)}
+        """The built-in kind, or else the class's name, and the fields."""
+        kind, values = type(self), asdict(self)
+        declared = {name for parent in kind.__mro__ for name in vars(parent).get("__annotations__", {})}
+        assigned = {name for name in vars(self) if not isinstance(getattr(kind, name, None), cached_property)}
+        if lost := sorted(name for name in (declared | assigned) - values.keys() if _is_setting(kind, name)):
+            raise TypeError(f"{kind.__name__} must be a frozen dataclass, or {', '.join(lost)} would not be saved")
+        built_in = next((name for name, known in _KINDS.items() if known is kind), None)
+        return {"kind": built_in or f"{kind.__module__}.{kind.__name__}", **values}
+
+
+def _is_setting(kind: type, name: str) -> bool:
+    return not name.startswith("_") and "ClassVar" not in str(get_annotations(kind).get(name))
+
+
+@lru_cache(maxsize=4)
+@torch.inference_mode(False)
+def _projector(basis: Basis, shape: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+    """The patterns as rows of unit length, and the rows that give an image's weight for each."""
+    identity = torch.eye(basis.weight_shape((1, *shape))[1])
+    patterns = torch.nn.functional.normalize(basis.combine(identity, (len(identity), *shape)).flatten(1), dim=1)
+    duals = torch.linalg.solve(patterns @ patterns.T + 1e-6 * identity, patterns)
+    return patterns.to(device), duals.to(device)
 
 
 @dataclass(frozen=True)
 class PixelBasis(Basis):
     """One function per pixel: the white noise of EDM and DDPM."""
-
-    kind = "pixel"
 
     def weight_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         return tuple(shape)
@@ -58,8 +97,6 @@ class PixelBasis(Basis):
 @dataclass(frozen=True)
 class ResidualBasis(Basis):
     """A single function per image: its own degradation."""
-
-    kind = "residual"
 
     def weight_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         return (shape[0],) + (1,) * (len(shape) - 1)
@@ -79,29 +116,28 @@ class SmoothBasis(Basis):
     each weighted by (1 + |k|²)^(-decay/2). `scale` is the root mean square of N at η = 0.
     """
 
-    kind = "smooth"
     degree: int = 3
     order: int = 7
     decay: float = 3.0
     scale: float = 1.0
 
-    def axis_functions(self, size: int) -> Tensor:
+    def axis_functions(self, size: int, device: torch.device = _CPU) -> Tensor:
         """The (size, order + 1) table of functions at the centres of `size` cells, each of unit mean square."""
-        return _axis_functions(size, self.degree, self.order)
+        return _axis_functions(size, self.degree, self.order, device)
 
-    def terms(self, ndim: int) -> tuple[Tensor, Tensor]:
+    def terms(self, ndim: int, device: torch.device = _CPU) -> tuple[Tensor, Tensor]:
         """Each product's order along every axis, (M, ndim), and its amplitude, (M,)."""
-        return _terms(ndim, self.order, self.decay, self.scale)
+        return _terms(ndim, self.order, self.decay, self.scale, device)
 
     def weight_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         return shape[0], len(self.terms(len(shape) - 2)[1])
 
     def combine(self, weights: Tensor, shape: Sequence[int], residual: Tensor | None = None) -> Tensor:
         sizes = shape[2:]
-        orders, amplitudes = (part.to(weights.device) for part in self.terms(len(sizes)))
+        orders, amplitudes = self.terms(len(sizes), weights.device)
         core = weights.new_zeros(len(weights), *[self.order + 1] * len(sizes))
         core[:, *orders.T] = weights * amplitudes
-        tables = [self.axis_functions(size).to(weights).T for size in sizes]
+        tables = [self.axis_functions(size, weights.device).to(weights.dtype).T for size in sizes]
         return contract(core, tables)[:, None].expand(*shape)
 
 
@@ -109,7 +145,6 @@ class SmoothBasis(Basis):
 class FittedBasis(Basis):
     """Patterns found in a user's own residuals. `packed` is their safetensors file in base64, to fit in a config."""
 
-    kind = "fitted"
     packed: str = field(repr=False)
 
     @classmethod
@@ -143,7 +178,7 @@ class FittedBasis(Basis):
 
 @lru_cache(maxsize=32)
 @torch.inference_mode(False)
-def _axis_functions(size: int, degree: int, order: int) -> Tensor:
+def _axis_functions(size: int, degree: int, order: int, device: torch.device) -> Tensor:
     x = (2 * torch.arange(size) + 1) / size - 1
     columns = [
         math.sqrt(2 * k + 1) * torch.special.legendre_polynomial_p(x, k)
@@ -151,19 +186,24 @@ def _axis_functions(size: int, degree: int, order: int) -> Tensor:
         else math.sqrt(2) * torch.cos(k * math.pi * (x + 1) / 2)
         for k in range(order + 1)
     ]
-    return torch.stack(columns, 1)
+    return torch.stack(columns, 1).to(device)
 
 
 @lru_cache(maxsize=32)
 @torch.inference_mode(False)
-def _terms(ndim: int, order: int, decay: float, scale: float) -> tuple[Tensor, Tensor]:
+def _terms(ndim: int, order: int, decay: float, scale: float, device: torch.device) -> tuple[Tensor, Tensor]:
     orders = torch.tensor([k for k in itertools.product(range(order + 1), repeat=ndim) if sum(k) <= order])
     # The constant is weighted as a first-order term: it changes brightness alone, and would otherwise dominate.
     amplitudes = (1 + orders.square().sum(1).clamp(min=1)) ** (-decay / 2)
-    return orders, scale * amplitudes / amplitudes.norm()
+    return orders.to(device), (scale * amplitudes / amplitudes.norm()).to(device)
 
 
-BASES: dict[str, type[Basis]] = {basis.kind: basis for basis in (PixelBasis, ResidualBasis, SmoothBasis, FittedBasis)}
+_KINDS: dict[str, type[Basis]] = {
+    "pixel": PixelBasis,
+    "residual": ResidualBasis,
+    "smooth": SmoothBasis,
+    "fitted": FittedBasis,
+}
 
 
 def make_basis(description: Basis | str | dict[str, Any]) -> Basis:
@@ -171,7 +211,9 @@ def make_basis(description: Basis | str | dict[str, Any]) -> Basis:
     if isinstance(description, Basis):
         return description
     options = {"kind": description} if isinstance(description, str) else dict(description)
-    kind = options.pop("kind", None)
-    if kind not in BASES:
-        raise ValueError(f"unknown basis {kind!r}; choose from {', '.join(BASES)}")
-    return BASES[kind](**options)
+    module, _, name = str(options.pop("kind", None)).rpartition(".")
+    if not module and name not in _KINDS:
+        raise ValueError(f"unknown basis {name!r}; choose from {', '.join(_KINDS)}")
+    kind = find_class(Basis, module, name) if module else _KINDS[name]
+    # JSON gives lists for tuples, and a basis must stay hashable.
+    return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in options.items()})

@@ -18,6 +18,8 @@ from .schedules import DDPMSchedule, KarrasSchedule, PaperSchedule, Schedule, ma
 Generators = torch.Generator | list[torch.Generator] | None
 Time = Tensor | float
 
+_TIME_TOLERANCE = 1e-4
+"""Timesteps pass through float32."""
 _CHOICES = {
     "schedule": ("ddpm", "eda", "karras"),
     "prediction_type": ("epsilon", "sample", "v_prediction", "edm"),
@@ -54,6 +56,20 @@ class SDECoefficients(NamedTuple):
     g: Tensor
 
 
+class Level(NamedTuple):
+    """One noise level, as a task's denoiser sees it. Its tensors are on the state's device."""
+
+    timestep: Tensor
+    """One for the batch, or one for each image."""
+    sigma: Tensor
+    """Shaped to multiply the batch."""
+    left: Tensor
+    """σ over the top σ: the share of the degradation that the forward process leaves at this level."""
+    steps_after: int
+    """How many more times the sampler will call the network."""
+    scheduler: "EDAScheduler"
+
+
 def euler_step(u: Tensor, denoised: Tensor, sigma: Time, sigma_next: Time) -> Tensor:
     """One Euler step of the probability flow, in u = x/s. The basis has no part in it."""
     return denoised.lerp(u, sigma_next / sigma)
@@ -63,7 +79,26 @@ class EDAScheduler(SchedulerMixin, ConfigMixin):
     """Diffusion with arbitrary noise: x_t = s·(x_0 + σ·N), with N = Σ_m (η + ε_m)/(η + 1)·h_m.
 
     The defaults are DDPM's, so that `from_config` reads other schedulers' configs. `for_restoration` gives the
-    paper's settings. docs/scheduler.md describes every option.
+    paper's settings. Arguments that are not listed here are those of `DDPMScheduler` and `DDIMScheduler`.
+
+    Args:
+        basis: The patterns h_m: a `Basis`, or the kind "pixel", "residual" or "smooth".
+        basis_eta: η. At 0 the weights have no mean, and at infinity no spread.
+        schedule: "ddpm", the paper's "eda", or "karras".
+        solver: "euler", "heun", or DDPM's "ancestral".
+        prediction_type: What the network gives: "epsilon" for N, "sample", "v_prediction" or "edm".
+        sigma_min: The last level under "karras" spacing.
+        sigma_max: The top level of the "karras" schedule.
+        sigma_data: The clean images' standard deviation, for "edm" preconditioning.
+        rho: The exponent of "karras" spacing.
+        churn: EDM's γ, with no fresh noise. An Euler step goes down to the next σ over 1 + γ, and σ is then
+            raised to that next level, so that each step sees a nearly clean state and may still change it much.
+
+    Example:
+        >>> scheduler = EDAScheduler.for_restoration("residual", basis_eta=10.0)
+        >>> clean, degraded = torch.zeros(1, 3, 8, 8), torch.ones(1, 3, 8, 8)
+        >>> noise = scheduler.sample_noise(clean, residual=degraded - clean)
+        >>> x = scheduler.add_noise(clean, noise, torch.tensor([50]))
     """
 
     @register_to_config
@@ -84,6 +119,7 @@ class EDAScheduler(SchedulerMixin, ConfigMixin):
         sigma_max: float = 80.0,
         sigma_data: float = 0.5,
         rho: float = 7.0,
+        churn: float = 0.0,
         timestep_spacing: str | None = None,
         steps_offset: int = 0,
         set_alpha_to_one: bool = True,
@@ -103,8 +139,8 @@ class EDAScheduler(SchedulerMixin, ConfigMixin):
         for name, choices in _CHOICES.items():
             if self.config[name] not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, not {self.config[name]!r}")
-        if not basis_eta >= 0:
-            raise ValueError(f"basis_eta must be zero or more, not {basis_eta}")
+        if not (basis_eta >= 0 and churn >= 0):
+            raise ValueError(f"basis_eta and churn must be zero or more, not {basis_eta} and {churn}")
         if solver == "ancestral" and (schedule != "ddpm" or self.basis != PixelBasis() or basis_eta):
             raise ValueError("the ancestral solver needs the ddpm schedule, the pixel basis and basis_eta=0")
 
@@ -127,16 +163,27 @@ class EDAScheduler(SchedulerMixin, ConfigMixin):
 
     @classmethod
     def for_restoration(cls, basis: Basis | str, basis_eta: float, **options: Any) -> Self:
-        """The paper's schedule: s = 1, σ = sqrt(1 - ᾱ), 100 linear β; the network predicts N."""
+        """The paper's schedule: s = 1, σ = sqrt(1 - ᾱ), 100 linear β; the network predicts N.
+
+        Args:
+            basis: The noise's patterns.
+            basis_eta: η.
+            options: Any other arguments of the scheduler.
+        """
         return cls(basis=basis, basis_eta=basis_eta, **{"schedule": "eda", "num_train_timesteps": 100, **options})
 
     @classmethod
     def from_config(cls, config: Any = None, return_unused_kwargs: bool = False, **kwargs: Any) -> Any:
+        """Builds the scheduler from its own config, or from that of another of diffusers' schedulers."""
+        if "basis" not in config:
+            # diffusers would drop what the source left at its defaults, and ours differ from most schedulers'.
+            config = {key: value for key, value in config.items() if value is not None and key != "_use_default_values"}
         settings = {**config, **kwargs}
         if refused := [name for name in _UNSUPPORTED if settings.get(name)]:
             raise ValueError(f"EDAScheduler cannot honour {', '.join(refused)}")
         if "clip_sample" not in settings and "beta_start" in settings:  # PNDM, Euler and the like never clip.
             kwargs["clip_sample"] = False
+        config = {key: value for key, value in config.items() if key not in _UNSUPPORTED}
         return super().from_config(config, return_unused_kwargs, **kwargs)
 
     # The forward process
@@ -148,6 +195,18 @@ class EDAScheduler(SchedulerMixin, ConfigMixin):
     def scale(self, t: Time, like: Tensor | None = None) -> Tensor:
         """s(t) in float32, shaped to multiply the batch `like`."""
         return _coefficient(self.schedule.scale(_as_time(t)), like)
+
+    def level(self, t: Time, like: Tensor, steps_after: int = 0) -> Level:
+        """The level at t, for the batch `like`."""
+        sigma = self.sigma(t, like)
+        return Level(torch.as_tensor(t).to(like.device), sigma, sigma / self.top_sigma, steps_after, self)
+
+    @property
+    def alphas_cumprod(self) -> Tensor:
+        """1/(1 + σ²) at each whole timestep: DDPM's ᾱ, and under any schedule what gives the right SNR."""
+        if self.config.schedule == "karras":
+            raise AttributeError("the karras schedule has no whole timesteps, and so no alphas_cumprod")
+        return 1 / (1 + self.sigma(torch.arange(self.schedule.t_max + 1)).square())
 
     @property
     def _spread(self) -> float:
@@ -171,9 +230,30 @@ class EDAScheduler(SchedulerMixin, ConfigMixin):
         return self.pattern(weights, like.shape, residual)
 
     def add_noise(self, original_samples: Tensor, noise: Tensor, timesteps: Time) -> Tensor:
-        """x_t = s·(x_0 + σ·N)."""
+        """The forward process.
+
+        Args:
+            original_samples: A batch of clean images, x_0.
+            noise: N, from `sample_noise`.
+            timesteps: One for the batch, or one for each image.
+
+        Returns:
+            x_t = s·(x_0 + σ·N).
+        """
+        self._check_range(timesteps)
         x = original_samples
         return (self.scale(timesteps, x) * (x.float() + self.sigma(timesteps, x) * noise.float())).to(x.dtype)
+
+    def get_velocity(self, sample: Tensor, noise: Tensor, timesteps: Time) -> Tensor:
+        """The target of "v_prediction" for clean images `sample`: (N - σ·x_0)/sqrt(1 + σ²)."""
+        self._check_range(timesteps)
+        sigma = self.sigma(timesteps, sample)
+        return ((noise.float() - sigma * sample.float()) / (1 + sigma.square()).sqrt()).to(sample.dtype)
+
+    def _check_range(self, timesteps: Time) -> None:
+        times, low, high = _as_time(timesteps), self.schedule.t_min, self.schedule.t_max
+        if not ((times >= low - _TIME_TOLERANCE) & (times <= high + _TIME_TOLERANCE)).all():
+            raise ValueError(f"timesteps of the {self.config.schedule} schedule run from {low:.4g} to {high:.4g}")
 
     @torch.inference_mode(False)
     @torch.enable_grad()
@@ -228,15 +308,24 @@ class EDAScheduler(SchedulerMixin, ConfigMixin):
         num_inference_steps: int | None = None,
         device: str | torch.device | None = None,
         timesteps: Sequence[float] | None = None,
+        sigmas: Sequence[float] | None = None,
     ) -> None:
-        if timesteps is not None and num_inference_steps is None:
-            times = torch.as_tensor(timesteps)
-            if (times.diff() >= 0).any() or times[0] > self.schedule.t_max + 1e-6:
-                raise ValueError(f"timesteps must fall, from at most {self.schedule.t_max:g}")
-        elif num_inference_steps is not None and timesteps is None:
+        """Lays out a run, from one of `num_inference_steps`, `timesteps` and `sigmas`.
+
+        Args:
+            num_inference_steps: How many levels to space as the config says.
+            device: Where `self.timesteps` goes.
+            timesteps: The levels' falling timesteps.
+            sigmas: The levels' falling σ, with or without a last zero.
+        """
+        if sum(choice is not None for choice in (num_inference_steps, timesteps, sigmas)) != 1:
+            raise ValueError("give one of num_inference_steps, timesteps and sigmas")
+        if num_inference_steps is not None:
             times = self.spaced_timesteps(num_inference_steps)
         else:
-            raise ValueError("give either num_inference_steps or timesteps")
+            times = torch.as_tensor(timesteps) if sigmas is None else self._times_of(sigmas)
+            if (times.diff() >= 0).any() or times[0] > self.schedule.t_max + _TIME_TOLERANCE:
+                raise ValueError(f"timesteps and sigmas must fall, from at most timestep {self.schedule.t_max:g}")
         to_zero = self.config.set_alpha_to_one or self.config.solver == "ancestral"
         end = (
             (0.0, 1.0) if to_zero else (self.sigma(self.schedule.t_min).item(), self.scale(self.schedule.t_min).item())
@@ -244,11 +333,27 @@ class EDAScheduler(SchedulerMixin, ConfigMixin):
         self._times = times.tolist()
         self._levels = [*zip(self.sigma(times).tolist(), self.scale(times).tolist(), strict=True), end]
         self._index = {t: i for i, t in enumerate(self._times)}
-        self._heun_start: tuple[Tensor, Tensor] | None = None
+        self.set_begin_index(0)
         self.num_inference_steps = len(times)
         self.sigmas = torch.tensor([sigma for sigma, _ in self._levels])
         # Heun calls the network twice at every level but the first: to correct one step and to start the next.
         self.timesteps = times.repeat_interleave(self.order)[self.order - 1 :].to(device)
+
+    def _times_of(self, sigmas: Sequence[float]) -> Tensor:
+        levels = torch.as_tensor(sigmas, dtype=torch.float64)
+        levels = levels[:-1] if len(levels) > 1 and levels[-1] == 0 else levels
+        if not ((levels > 0) & (levels <= self.top_sigma * (1 + _TIME_TOLERANCE))).all():
+            raise ValueError(f"sigmas must lie above 0 and at most at {self.top_sigma:.4g}")
+        return self.schedule.time(levels).float()
+
+    def set_begin_index(self, begin_index: int = 0) -> None:
+        """Starts afresh at this entry of `timesteps`, as image-to-image pipelines do."""
+        self.begin_index = begin_index
+        self._heun_start: tuple[Tensor, Tensor] | None = None
+
+    def landing(self, sigma_next: Any) -> Any:
+        """The σ to which a step towards the level `sigma_next` takes the state."""
+        return sigma_next / (1 + self.config.churn) if self.config.solver == "euler" else sigma_next
 
     def step(
         self,
@@ -258,7 +363,18 @@ class EDAScheduler(SchedulerMixin, ConfigMixin):
         generator: Generators = None,
         return_dict: bool = True,
     ) -> EDASchedulerOutput | tuple[Tensor, Tensor]:
-        """Moves `sample` from `timestep` to the next level. Only the ancestral solver uses the generator."""
+        """Moves a batch to the next level.
+
+        Args:
+            model_output: The network's output F.
+            timestep: One of `self.timesteps`.
+            sample: The state x at that timestep.
+            generator: For the ancestral solver's noise.
+            return_dict: If false, a tuple is returned.
+
+        Returns:
+            The next state as `prev_sample`, and the denoised estimate as `pred_original_sample`.
+        """
         t = float(timestep)
         index = self._index.get(t)
         if index is None:
@@ -287,7 +403,7 @@ class EDAScheduler(SchedulerMixin, ConfigMixin):
             if self.order == 2:
                 estimate = denoised
                 self._heun_start = (u, (u - denoised) / sigma) if index + 1 < len(self._times) else None
-            x = euler_step(u, estimate, sigma, sigma_next)
+            x = euler_step(u, estimate, sigma, self.landing(sigma_next))
             if denoised is not estimate:  # As in DDIM, clipping moves x̂_0 and leaves the noise estimate alone.
                 x.add_(denoised).sub_(estimate)
             x *= scale_next

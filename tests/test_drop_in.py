@@ -10,6 +10,7 @@ from diffusers import (
     DDPMScheduler,
     EDMEulerScheduler,
     FlowMatchEulerDiscreteScheduler,
+    HeunDiscreteScheduler,
     IFImg2ImgPipeline,
     IFPipeline,
     PNDMScheduler,
@@ -17,9 +18,10 @@ from diffusers import (
     StableDiffusionPipeline,
     UNet2DConditionModel,
 )
+from diffusers.training_utils import compute_snr
 
 from eda_diffusers import EDAScheduler
-from eda_diffusers.tasks.base import make_unet
+from eda_diffusers.networks import make_unet
 
 
 def seeded():
@@ -93,7 +95,7 @@ def assert_same_images(pipeline, solver, **arguments):
 
 
 def test_ddpm_pipeline():
-    unet = make_unet(3, 3, [8, 16], 1, sample_size=8)
+    unet = make_unet(3, 3, [8, 16], sample_size=8)
     unet.conv_out.reset_parameters()
     assert_same_images(DDPMPipeline(unet, DDPMScheduler()), "ancestral")
 
@@ -154,3 +156,40 @@ def test_deepfloyd_if(kind, extra, tokenizer):
     )
     pipeline = kind(tokenizer, encoder.eval(), unet, scheduler, watermarker=None, **NO_CHECKER)
     assert_same_images(pipeline, "ancestral", prompt="a", clean_caption=False, **extra)
+
+
+def test_a_sources_own_defaults_are_taken_over():
+    source = HeunDiscreteScheduler()
+    ours = EDAScheduler.from_config(source.config, solver="heun")
+    assert not ours.config.clip_sample
+    torch.testing.assert_close(ours.alphas_cumprod, source.alphas_cumprod, rtol=1e-4, atol=0)
+
+
+def test_what_diffusers_training_scripts_call():
+    theirs, times = DDPMScheduler(), torch.tensor([0, 400, 999])
+    ours, (x, noise) = EDAScheduler.from_config(theirs.config), torch.randn(2, 3, 1, 4, 4, generator=seeded())
+    torch.testing.assert_close(
+        ours.get_velocity(x, noise, times), theirs.get_velocity(x, noise, times), atol=1e-4, rtol=0
+    )
+    torch.testing.assert_close(compute_snr(ours, times), compute_snr(theirs, times), rtol=2e-3, atol=0)
+
+
+def test_a_run_may_be_given_its_sigmas():
+    scheduler = EDAScheduler.for_restoration("pixel", 0)
+    scheduler.set_timesteps(sigmas=[0.7, 0.3, 0.05, 0])
+    torch.testing.assert_close(scheduler.sigmas, torch.tensor([0.7, 0.3, 0.05, 0]))
+    with pytest.raises(ValueError, match="at most"):
+        scheduler.set_timesteps(sigmas=[5.0, 0.3])
+
+
+@pytest.mark.parametrize("timestep", [-1, 100, 999, float("nan")])
+def test_a_timestep_out_of_range_is_refused(timestep):
+    with pytest.raises(ValueError, match="run from 0 to 99"):
+        EDAScheduler.for_restoration("pixel", 0).add_noise(torch.ones(1, 1), torch.ones(1, 1), torch.tensor([timestep]))
+
+
+def test_churn_lands_below_the_next_level():
+    scheduler = EDAScheduler.for_restoration("pixel", 0, churn=3.0)
+    scheduler.set_timesteps(sigmas=[0.6, 0.4])
+    after = scheduler.step(torch.ones(1, 1), scheduler.timesteps[0], torch.full((1, 1), 0.6)).prev_sample
+    assert after.item() == pytest.approx(0.4 / 4, abs=1e-5)

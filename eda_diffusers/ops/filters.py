@@ -18,11 +18,10 @@ def blur(images: Tensor, sigma: float | Sequence[float], ndim: int = 2) -> Tenso
     """Gaussian blur over the last `ndim` axes, as products with the non-zero blocks of a banded matrix."""
     sizes = images.shape[-ndim:]
     grid = images.reshape(-1, *sizes).float()
-    with torch.autocast(images.device.type, enabled=False):
-        for size, width in zip(sizes, sigma if isinstance(sigma, Sequence) else [sigma] * ndim, strict=True):
-            blocks = _gaussian_blocks(size, max(width, 1e-3), images.device)
-            parts = [contract(grid[:, first : first + len(table)], [table]) for first, table in blocks]
-            grid = torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0]
+    for size, width in zip(sizes, sigma if isinstance(sigma, Sequence) else [sigma] * ndim, strict=True):
+        blocks = _gaussian_blocks(size, max(width, 1e-3), images.device)
+        parts = [contract(grid[:, first : first + len(table)], [table]) for first, table in blocks]
+        grid = torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0]
     return grid.view(images.shape)
 
 
@@ -62,17 +61,16 @@ def _rings(rows: int, columns: int, centres: tuple[float, ...], device: torch.de
 
 
 def dilate(images: Tensor, radius: int) -> Tensor:
-    """The maximum over a square around each pixel of (batch, channels, H, W) images."""
-    for axis, padding in ((2, (0, 0, radius, radius)), (3, (radius, radius, 0, 0))):
-        images = functional.pad(images, padding, mode="replicate")
+    """The maximum over a square around each pixel, along the last two axes. Masks stay boolean."""
+    for axis in (-2, -1):
+        first, last = images.narrow(axis, 0, 1), images.narrow(axis, -1, 1)
+        images = torch.cat([*[first] * radius, images, *[last] * radius], dim=axis)
         covered = 1
         while covered < 2 * radius + 1:  # Each pass doubles the window.
             shift = min(covered, 2 * radius + 1 - covered)
             length = images.shape[axis] - shift
-            images, covered = (
-                images.narrow(axis, 0, length).maximum(images.narrow(axis, shift, length)),
-                covered + shift,
-            )
+            images = images.narrow(axis, 0, length).maximum(images.narrow(axis, shift, length))
+            covered += shift
     return images
 
 
@@ -84,6 +82,17 @@ def resize(images: Tensor, size: Sequence[int]) -> Tensor:
 
 def contract(grid: Tensor, tables: Sequence[Tensor]) -> Tensor:
     """Applies one (size, new size) matrix along each axis after the batch axis."""
-    for table in tables:
-        grid = torch.tensordot(grid, table, dims=([1], [0]))
+    with full_precision(grid):
+        for table in tables:
+            grid = torch.tensordot(grid, table, dims=([1], [0]))
     return grid
+
+
+def erode(images: Tensor, radius: int) -> Tensor:
+    """The minimum over a square around each pixel, along the last two axes."""
+    return ~dilate(~images, radius) if images.dtype == torch.bool else -dilate(-images, radius)
+
+
+def full_precision(like: Tensor) -> torch.autocast:
+    """A context without autocast, for the arithmetic around a network, which half precision would spoil."""
+    return torch.autocast("cpu" if like.is_meta else like.device.type, enabled=False)
