@@ -11,20 +11,31 @@ from torch import Tensor
 from ..bases import PixelBasis
 from ..io.photo import Photo
 from ..ops.filters import resize
-from ..scheduler import EDAScheduler, Generators
+from ..scheduler import EDAScheduler, Generators, Level
 from .base import EDAPipeline, StepCallback
 
 Labels = int | Sequence[int] | Tensor | None
 
 
 class EDAGenerationPipeline(EDAPipeline):
-    """A class-conditioned UNet keeps its last class embedding for "no class". Model space runs from -1 to 1."""
+    """Gaussian diffusion on images whose model space runs from -1 to 1.
+
+    Args:
+        unet: If it has classes, its last class embedding means "no class".
+        scheduler: The forward process that it was trained on, and the sampler.
+        default_num_inference_steps: The steps that a call takes unless it is told otherwise.
+
+    Example:
+        >>> pipe = EDAGenerationPipeline.from_pretrained("digits")
+        >>> seven = pipe(class_labels=7, num_inference_steps=10).images[0]
+    """
 
     component_names = ("unet", "scheduler")
 
-    def __init__(self, unet: UNet2DModel, scheduler: EDAScheduler) -> None:
+    def __init__(self, unet: UNet2DModel, scheduler: EDAScheduler, default_num_inference_steps: int = 30) -> None:
         super().__init__()
         self.register_modules(unet=unet, scheduler=scheduler)
+        self.register_to_config(default_num_inference_steps=default_num_inference_steps)
 
     @torch.no_grad()
     def __call__(
@@ -34,13 +45,31 @@ class EDAGenerationPipeline(EDAPipeline):
         guidance_scale: float = 2.5,
         image: Any = None,
         strength: float = 0.6,
-        num_inference_steps: int = 30,
+        num_inference_steps: int | None = None,
         generator: Generators = None,
         output_type: str = "pil",
         return_dict: bool = True,
         callback_on_step_end: StepCallback | None = None,
     ) -> ImagePipelineOutput:
-        """Samples from noise, or edits `image` by noising it `strength` of the way. See docs/generation.md."""
+        """Samples from noise, or edits an image.
+
+        Args:
+            batch_size: How many images. It, `class_labels` and `image` are each one, or the same number.
+            class_labels: The class of each image.
+            guidance_scale: Classifier-free guidance: 0 ignores the class, and 1 is unguided.
+            image: One to edit. It is resized to the model's size and noised.
+            strength: The share of the steps that an edited image goes through.
+            num_inference_steps: The model's own default if not given.
+            generator: One, or one for each image.
+            output_type: "pil", "np" or "pt".
+            return_dict: If false, returns `(images,)`.
+            callback_on_step_end: Called as `(pipe, step, timestep, {"latents": state})`. It may return another state.
+
+        Returns:
+            An output with the `images`.
+        """
+        if num_inference_steps is None:
+            num_inference_steps = self.config.default_num_inference_steps
         if not 0 <= strength <= 1:
             raise ValueError(f"strength must lie between 0 and 1, not {strength}")
         scheduler, size = self.scheduler, self.unet.config.sample_size
@@ -52,7 +81,7 @@ class EDAGenerationPipeline(EDAPipeline):
         counts = {len(start), batch_size or 1, 1 if labels is None else len(labels)} - {1}
         if len(counts) > 1:
             raise ValueError("batch_size, class_labels and image must agree in number, or be one")
-        start = start.to(self.device).expand(max(counts, default=1), *shape)
+        start = start.to(self._execution_device).expand(max(counts, default=1), *shape)
         noise, times = scheduler.sample_noise(start, generator), scheduler.spaced_timesteps(num_inference_steps)
         if image is None:
             x = noise * scheduler.init_noise_sigma
@@ -73,7 +102,17 @@ class EDAGenerationPipeline(EDAPipeline):
         output_type: str = "pil",
         return_dict: bool = True,
     ) -> ImagePipelineOutput:
-        """Removes white noise of deviation `sigma`, where white is 1. One step gives the mean, and more a sample."""
+        """Removes white noise.
+
+        Args:
+            image: One noisy image or several, of one size.
+            sigma: The noise's standard deviation, where white is 1.
+            num_inference_steps: One gives the posterior mean, and more give a sharper sample.
+            class_labels: With `generator`, `output_type` and `return_dict`, as in a call.
+
+        Returns:
+            An output with the `images`.
+        """
         scheduler, level = self.scheduler, torch.tensor(2.0 * sigma, dtype=torch.float64)
         if scheduler.basis != PixelBasis() or not 0 < level <= scheduler.top_sigma * 1.001:
             raise ValueError(
@@ -81,7 +120,7 @@ class EDAGenerationPipeline(EDAPipeline):
             )
         if num_inference_steps < 1:
             raise ValueError(f"num_inference_steps must be at least 1, not {num_inference_steps}")
-        schedule, x = scheduler.schedule, torch.cat(self._read(image, noisy=True)).to(self.device)
+        schedule, x = scheduler.schedule, torch.cat(self._read(image, noisy=True)).to(self._execution_device)
         if any(n % (multiple := 2 ** (len(self.unet.down_blocks) - 1)) for n in x.shape[2:]):
             raise ValueError(f"this model denoises images whose sides are multiples of {multiple}")
         top = min(schedule.time(level).item(), schedule.t_max)
@@ -121,9 +160,11 @@ class EDAGenerationPipeline(EDAPipeline):
             labels = none if labels is None else labels.to(none).expand(len(x))
             labels = torch.cat([labels, none]) if guided else labels
 
-        def network(inputs: Tensor, t: Tensor) -> Tensor:
+        precision = self.unet.dtype
+
+        def network(inputs: Tensor, level: Level) -> Tensor:
             inputs = torch.cat([inputs, inputs]) if guided else inputs
-            output = self.unet(inputs.to(self.unet.conv_in.weight.dtype), t.to(x.device), labels).sample.float()
+            output = self.unet(inputs.to(precision), level.timestep, labels).sample.float()
             if not guided:
                 return output
             with_class, without = output.chunk(2)
@@ -133,7 +174,9 @@ class EDAGenerationPipeline(EDAPipeline):
             return x
         self.scheduler.set_timesteps(timesteps=times.tolist())
         with self.progress_bar(total=len(x) * len(self.scheduler.timesteps)) as bar:
-            return self.sample(network, x, generator, callback, bar)
+            x = self.sample(network, x, generator, callback, bar)
+        self.maybe_free_model_hooks()
+        return x
 
 
 def _output(x: Tensor, output_type: str, return_dict: bool) -> ImagePipelineOutput:

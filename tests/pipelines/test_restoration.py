@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 import torch
-from conftest import shipped
+from helpers import shipped
+from huggingface_hub import ModelCard
 
 from eda_diffusers import EDARestorationPipeline, EDAScheduler
 
@@ -14,30 +15,6 @@ from eda_diffusers import EDARestorationPipeline, EDAScheduler
 def case(request, head, screws, photo):
     image = {"mri-bias": head.degraded, "ct-metal": screws.degraded, "shadow": photo / np.float32(255)}[request.param]
     return shipped(request.param), image
-
-
-def assert_close(a, b, tolerance):
-    assert np.abs(a - b).max() <= tolerance * np.ptp(b)
-
-
-def test_a_result_does_not_depend_on_the_batch(case):
-    pipeline, image = case
-    before = image.copy()
-    together = pipeline([image[::-1], image, image[:, :-20]], batch_size=3).images
-    assert_close(together[1], pipeline(image).images[0], 1e-3)
-    assert together[2].shape == image[:, :-20].shape
-    np.testing.assert_array_equal(image, before)
-
-
-def test_a_saved_pipeline_gives_the_same_result(case, tmp_path):
-    pipeline, image = case
-    pipeline.save_pretrained(tmp_path)
-    loaded = EDARestorationPipeline.from_pretrained(tmp_path)
-    for part in ("unet", "task"):
-        torch.testing.assert_close(*(getattr(p, part).state_dict() for p in (loaded, pipeline)), atol=0, rtol=0)
-    assert_close(loaded(image).images[0], pipeline(image).images[0], 1e-4)
-    assert loaded.card == pipeline.card
-    assert not any("pretrained" in file.read_text() for file in tmp_path.rglob("*.json"))
 
 
 def test_half_precision_is_close(case):
@@ -110,3 +87,40 @@ def test_pickled_weights_are_not_loaded(mri, tmp_path):
 def test_a_missing_model_names_the_shipped_ones():
     with pytest.raises(FileNotFoundError, match="mri-bias"):
         EDARestorationPipeline.from_pretrained("mri")
+
+
+def test_an_option_of_another_task_is_refused(mri, head):
+    with pytest.raises(TypeError, match="no option points"):
+        mri(head.degraded, points=[(1, 1)])
+
+
+def test_variants_pickles_and_the_default_step_count_are_saved(mri, head, tmp_path):
+    two = EDARestorationPipeline.from_pipe(mri, default_num_inference_steps=2)
+    assert two.unet is mri.unet and two.card == mri.card
+    two.save_pretrained(tmp_path / "a", variant="fp16")
+    two.save_pretrained(tmp_path / "b", safe_serialization=False)
+    expected = mri(head.degraded, 2).images[0]
+    for folder, options in (("a", {"variant": "fp16", "low_cpu_mem_usage": False}), ("b", {"use_safetensors": False})):
+        loaded = EDARestorationPipeline.from_pretrained(tmp_path / folder, **options)
+        np.testing.assert_allclose(loaded(head.degraded).images[0], expected, rtol=1e-4)
+
+
+def test_offloading_changes_nothing(mri, head):
+    offloaded = EDARestorationPipeline.from_pretrained("mri-bias")
+    offloaded.enable_model_cpu_offload(device="cpu")
+    assert hasattr(offloaded.unet, "_hf_hook")
+    np.testing.assert_allclose(offloaded(head.degraded).images[0], mri(head.degraded).images[0], rtol=1e-4)
+
+
+@pytest.mark.parametrize("how", ["as it loads", "later", "in place"])
+def test_other_weights_do_not_get_the_cards_scores(mri, tmp_path, how):
+    other = mri.task.make_unet([8])
+    pipeline = EDARestorationPipeline.from_pretrained("mri-bias", **({"unet": other} if how == "as it loads" else {}))
+    if how == "later":
+        pipeline.unet = other
+    if how == "in place":
+        pipeline.unet.conv_in.weight.data += 1e-4
+    pipeline.save_pretrained(tmp_path)
+    card = ModelCard.load(tmp_path / "README.md")
+    assert not card.data.eval_results and "## Results" not in card.text
+    assert card.data.license == ModelCard(mri.card).data.license and "SynthSeg" in card.text

@@ -34,6 +34,8 @@ class Hub(BaseHTTPRequestHandler):
             return self.reply(
                 {"files": [{"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in files]}
             )
+        if self.path.endswith("/validate-yaml") and b"no-such-licence" in body:
+            return self.reply({"errors": [{"message": "unknown licence"}]}, 400)
         if "/commit/" not in self.path:
             return self.reply({})
         if "/broken/" in self.path:
@@ -85,6 +87,8 @@ mri.push_to_hub("me/model")
 from huggingface_hub import model_info
 first = model_info("me/model").sha
 Pipeline.from_pretrained("ct-metal").push_to_hub("model", private=False)
+import os
+os.mkdir("me")
 assert Pipeline.from_pretrained("me/model").task.modality == "CT"
 earlier = Pipeline.from_pretrained("me/model", revision=first)
 torch.testing.assert_close(earlier.unet.state_dict(), mri.unet.state_dict())
@@ -109,13 +113,31 @@ def test_push_then_load_by_id_by_revision_and_offline(hub, tmp_path):
 
 def test_training_uploads_only_the_model_and_survives_a_failed_upload(hub, tmp_path):
     code = """
-from eda_diffusers.training.loop import train
-from eda_diffusers.training.shadow import ShadowRecipe
+from eda_diffusers import train
+from eda_diffusers.tasks.shadow.recipe import ShadowRecipe
 for name in ("model", "broken"):
-    train(ShadowRecipe, f"--widths 8 --resolution 32 --max_train_steps 1 --push_to_hub --output_dir {name}".split())
+    flags = "--widths 8 --resolution 32 --max_train_steps 1 --keep last --push_to_hub --output_dir"
+    train(ShadowRecipe, [*flags.split(), name])
 """
     result = python(code, hub, tmp_path)
     assert result.returncode and "no space" in result.stderr
     [files] = hub.commits.values()
     assert {name.split("/")[0] for name in files} == {"README.md", "model_index.json", "scheduler", "task", "unet"}
     assert all((tmp_path / "broken" / name).exists() for name in files)
+
+
+def test_the_id_the_login_and_the_licence_are_checked_before_training(hub, tmp_path):
+    code = """
+import os
+from eda_diffusers import train
+from eda_diffusers.tasks.general.recipe import RestorationRecipe
+for flags in ("--hub_model_id a/b/c", "--license no-such-licence", ""):
+    if not flags:
+        del os.environ["HF_TOKEN"]
+    try:
+        train(RestorationRecipe, f"--push_to_hub {flags}".split())
+    except ValueError as error:
+        print(str(error).splitlines()[0])
+"""
+    identity, licence, login = python(code, hub, tmp_path).stdout.splitlines()
+    assert "a/b/c" in identity and "no-such-licence" in licence and "hf auth login" in login and not hub.created

@@ -67,6 +67,6 @@ def test_bad_arguments_are_refused(digits, options):
 
 
 def test_the_tour_draws_every_page(tmp_path):
-    script = Path(__file__).parents[1] / "examples" / "diffusion_tour.py"
+    script = Path(__file__).parents[2] / "examples" / "diffusion_tour.py"
     subprocess.run([sys.executable, script, "--steps", "3", "-o", tmp_path], check=True)
     assert len(list(tmp_path.glob("*.png"))) == 6
