@@ -1,37 +1,59 @@
 """Finds training and test examples: degraded and clean images, with masks where there are any."""
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from . import photo_files, volume_files
+from .names import stem
+from .tables import read_table
+
 Example = dict[str, Any]
 """"name", and a path or a file's bytes under "degraded", "clean" and "mask"; a "scene" groups near duplicates."""
 
 ROLES = ("degraded", "clean", "mask")
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".nii", ".nii.gz", ".mgz", ".nrrd", ".mha", ".dcm")
-# Ours, ISTD's and SRD's.
+_SUFFIXES = (*photo_files.SUFFIXES, *volume_files.SUFFIXES, ".dcm")
 _LAYOUTS = (
-    ("degraded", "clean", "mask"),
-    ("train_A", "train_C", "train_B"),
+    ROLES,
+    ("train_A", "train_C", "train_B"),  # ISTD's.
     ("test_A", "test_C", "test_B"),
-    ("shadow", "shadow_free", "shadow_mask"),
+    ("shadow", "shadow_free", "shadow_mask"),  # SRD's.
 )
 _ROLE_ENDING = re.compile(r"_(no_shadow|free)$")
 
 
 def list_images(folder: Path) -> list[Path]:
-    """The image files below a folder, without hidden ones."""
+    """The image files below a folder, without hidden ones. An Analyze pair counts once."""
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is not a folder")
-    found = (path for path in folder.rglob("*") if path.name.lower().endswith(_SUFFIXES) and path.is_file())
-    return sorted(path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts))
+    found = (path for path in _visible(folder) if path.name.lower().endswith(_SUFFIXES))
+    return [path for path in found if not path.name.lower().endswith((".img", ".img.gz"))]
+
+
+def _visible(folder: Path) -> list[Path]:
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(path for path in files if not any(part.startswith(".") for part in path.relative_to(folder).parts))
+
+
+def _images_and_series(folder: Path) -> list[Path]:
+    """The same, but a subfolder of DICOM files is one image, and DICOM files need no suffix."""
+    from .dicom.headers import looks_like_dicom
+
+    images = list_images(folder)
+    others = set(_visible(folder)).difference(path for path in images if path.suffix.lower() != ".dcm")
+    slices = {path for path in others if looks_like_dicom(path)}
+    series = {path if path.parent == folder else path.parent for path in slices}
+    return sorted(series.union(images) - (slices - series))
 
 
 def _by_name(folder: Path) -> dict[str, Path]:
     named: dict[str, Path] = {}
-    for path in list_images(folder):
-        name = _ROLE_ENDING.sub("", re.sub(r"(\.nii)?\.\w+$", "", path.relative_to(folder).as_posix()))
+    for path in _images_and_series(folder):
+        name = _ROLE_ENDING.sub(
+            "", path.relative_to(folder).with_name(path.name if path.is_dir() else stem(path)).as_posix()
+        )
         if named.setdefault(name, path) != path:
             raise ValueError(f"{named[name]} and {path} have the same name, so they cannot be paired")
     return named
@@ -63,6 +85,33 @@ def _from_dataset(dataset: Any, columns: Sequence[str]) -> list[Example]:
     return examples
 
 
+def _from_metadata(file: Path, columns: Sequence[str]) -> list[Example]:
+    """An imagefolder, whose metadata names each image's file."""
+    keys = {role: f"{column}_file_name" for role, column in zip(ROLES, columns, strict=True)}
+    if file.suffix.lower() == ".jsonl":
+        rows = [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()]
+    elif file.suffix.lower() == ".parquet":
+        from pyarrow import parquet
+
+        rows = parquet.read_table(file).to_pylist()
+    else:
+        rows, keys = read_table(file, keys["clean"]), {role: key.lower() for role, key in keys.items()}
+    present = {role: key for role, key in keys.items() if any(row.get(key) for row in rows)}
+    if "clean" not in present:
+        raise ValueError(f"the data has no column {columns[1]!r}: {file.name} needs file names under {keys['clean']}")
+    examples, problems = [], []
+    for number, row in enumerate(rows, 1):
+        files = {role: file.parent / str(row[key]).replace("\\", "/") for role, key in present.items() if row.get(key)}
+        problems += [f"row {number} has no {role} image" for role in present.keys() - files.keys() - {"mask"}]
+        problems += [
+            f"row {number} names {path.name}, which is missing" for path in files.values() if not path.exists()
+        ]
+        scene = None if row.get("scene") == "" else row.get("scene")
+        examples.append({"name": stem(next(iter(files.values()), file)), "scene": scene, **files})
+    refuse(problems)
+    return examples
+
+
 def find_examples(
     folder: Path | None, dataset_name: str | None = None, columns: Sequence[str] = ROLES, split: str = "train"
 ) -> list[Example]:
@@ -74,16 +123,13 @@ def find_examples(
     if folder is None:
         return []
     folder = next((part for part in (folder / split, folder / split.title()) if part.is_dir()), folder)
-    if any(folder.glob("metadata.*")):
-        from datasets import config, load_dataset
-
-        config.HF_UPDATE_DOWNLOAD_COUNTS = False  # Or reading a local folder would be reported to Hugging Face.
-        files = [str(path) for path in (*list_images(folder), *folder.glob("metadata.*"))]
-        return _from_dataset(load_dataset("imagefolder", data_files=files, split="train"), columns)
+    for file in sorted(folder.glob("*")):
+        if file.name.lower() in ("metadata.jsonl", "metadata.csv", "metadata.parquet"):
+            return _from_metadata(file, columns)
     for layout in (columns, *_LAYOUTS):
         if (folder / layout[0]).is_dir() and (folder / layout[1]).is_dir():
             return _from_folders(folder, layout)
-    if not (paths := list_images(folder)):
+    if not (paths := _images_and_series(folder)):
         raise ValueError(f"{folder} holds no images")
     return [{"name": path.relative_to(folder).as_posix(), "clean": path} for path in paths]
 

@@ -1,8 +1,8 @@
 """A scan in memory, whatever form it came in, and the way back to that form."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,71 +10,94 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 import torch
-from nibabel.affines import apply_affine, voxel_sizes
+from nibabel.affines import voxel_sizes
 from nibabel.spatialimages import SpatialImage
-from numpy.lib.recfunctions import structured_to_unstructured
 from PIL import Image
 
-from .photo import Photo
-from .photo_files import SAVE_OPTIONS
+from . import toolkits
+from .facts import Facts, Unfit
 from .volume_files import open_volume
 
-REMOVED = " degradation"
-"""Ends the header's description in an image of what was removed."""
-_COLOURS = ((3, 3), (4, 4))
-"""The last axis, and the values per voxel, of RGB and RGBA."""
 _COMMENT = 6
 """The NIfTI extension code for plain text."""
+_MOST_CHANNELS = 4
+_FLAT_SHARE = 0.6
+"""In a label map, more than this share of the voxels equal their neighbour. Noise leaves a scan far fewer."""
+_LARGEST_FIRST_LABEL = 4
 
 
 @dataclass
 class Volume:
+    """A slice, a volume or a series of volumes.
+
+    Example:
+        >>> volume = Volume.of(np.ones((16, 16, 4)), spacing=(1, 1, 3))
+        >>> volume.like(2 * volume.data).shape
+        (16, 16, 4)
+    """
+
     data: np.ndarray
     """(X, Y, Z, T) in float32. It may share memory with the caller's array: never write to it."""
     shape: tuple[int, ...]
+    """The same, with only the axes that the source has."""
     spacing: tuple[float, ...]
     source: Any
+    affine: np.ndarray | None = None
+    facts: Facts = field(default_factory=Facts)
+    pack: Callable[[np.ndarray, Any], Any] | None = None
+    """The way back to another toolkit's image."""
+    has_channel: bool = False
+    """Whether the source is an array with a first axis of one."""
 
     @classmethod
-    def of(cls, source: Any, spacing: Sequence[float] | None = None, modality: str | None = None) -> "Volume":
-        """From a path, a nibabel image, a grey PIL image, or an array or tensor of two to four axes."""
+    def of(cls, source: Any, spacing: Sequence[float] | None = None) -> "Volume":
+        """Reads any form of scan.
+
+        Args:
+            source: A path, an array or tensor, a grey PIL image, or a nibabel, SimpleITK, ANTsPy, TorchIO or MONAI one.
+            spacing: The voxel sizes, in the place of the source's own.
+        """
         if isinstance(source, str | os.PathLike):
             source = open_volume(Path(source)).image
+        affine, pack, has_channel = None, None, False
         if isinstance(source, SpatialImage):
-            array = np.asanyarray(source.dataobj)
-            if modality and (found := source.extra.get("modality")) not in (None, "OT", modality):
-                raise ValueError(f"this model is for {modality} images, and this one is {found}")
-            if spacing is None and (affine := _affine(source)) is not None:
-                spacing = voxel_sizes(affine)
-        elif isinstance(source, torch.Tensor):
-            array = (source if source.is_complex() else source.float()).numpy(force=True)
-        elif isinstance(source, Image.Image):
-            if source.mode == "P" or len(source.getbands()) > 1:
-                raise ValueError(f"this model takes a grey scan, not a picture of mode {source.mode}")
-            array = np.asarray(source)
-        elif isinstance(source, np.ndarray):
-            array = source
+            array, affine = np.asanyarray(source.dataobj), source.affine
+        elif foreign := toolkits.unpack(source):
+            array, affine, pack = foreign.voxels, foreign.affine, foreign.pack
         else:
-            raise TypeError(f"expected a path, nibabel image, array or tensor, not {type(source).__name__}")
+            array = _plain_array(source)
+            if has_channel := _has_channel(array):
+                array = array[0]
 
         if array.dtype.kind not in "buif":
             raise ValueError(f"voxels must be real numbers, not {array.dtype}; for complex data, take the magnitude")
         if array.ndim < 2 or array.size == 0 or sum(n > 1 for n in array.shape[3:]) > 1:
             raise ValueError(f"expected a slice, a volume or a series of volumes, not shape {array.shape}")
-        sizes = [1.0] * 3 if spacing is None else [float(mm) for mm in spacing]
+        if affine is not None and (not np.isfinite(affine).all() or np.linalg.matrix_rank(affine) < 4):
+            raise ValueError("the header's affine is singular or not finite")
+        if spacing is None:
+            spacing = [1.0] * 3 if affine is None else voxel_sizes(affine)
+        sizes = [float(mm) for mm in spacing]
         if len(sizes) not in (min(array.ndim, 3), 3) or not all(0 < mm < np.inf for mm in sizes):
             raise ValueError(f"spacing needs one positive size for each spatial axis, not {tuple(sizes)}")
         data = np.asarray(array, np.float32).reshape(*(*array.shape, 1)[:3], -1, order="A")
         if not data.flags.writeable or min(data.strides) < 0:  # torch takes neither
             data = data.copy(order="K")
-        return cls(data, array.shape, (*sizes, min(sizes))[:3], source)
+        return cls(data, array.shape, (*sizes, min(sizes))[:3], source, affine, Facts.of(source), pack, has_channel)
+
+    def check_fit(self, modality: str | None) -> None:
+        """Raises `Unfit` for what a model of this modality, or of any if None, should leave alone."""
+        if reason := self.facts.against(modality):
+            raise Unfit(reason)
+        if _holds_labels(self.data[..., 0]):
+            raise Unfit("a mask or a label map, by its values")
 
     @cached_property
     def orientation(self) -> tuple[tuple[int, ...], tuple[bool, ...]]:
         """The data's axes in the order right, anterior, superior, and whether each runs the other way."""
-        if (affine := _affine(self.source)) is None:
+        if self.affine is None:
             return (0, 1, 2), (False,) * 3
-        codes = nib.io_orientation(affine)
+        codes = nib.io_orientation(self.affine)
         axes = tuple(int(axis) for axis in np.argsort(codes[:, 0]))
         return axes, tuple(bool(codes[axis, 1] < 0) for axis in axes)
 
@@ -83,76 +106,79 @@ class Volume:
         axes, flips = self.orientation
         return data.transpose(*axes, 3)[tuple(slice(None, None, -1 if flip else 1) for flip in flips)]
 
-    def align_mask(self, source: Any) -> np.ndarray:
-        """A mask as booleans on this volume's (X, Y, Z) grid, turned to its orientation if need be."""
-        mask = Volume.of(self._grey_mask(source))
-        region = mask.data[..., 0] > 0
-        if mask.data.shape[3] > 1:
-            raise ValueError(f"the mask must be one volume, not a series of shape {mask.shape}")
-        ours, theirs = _affine(self.source), _affine(mask.source)
-        if ours is not None and theirs is not None:
-            turn = nib.io_orientation(np.linalg.solve(ours, theirs))
-            theirs = theirs @ nib.orientations.inv_ornt_aff(turn, region.shape)
-            region = nib.apply_orientation(region, turn)
-            corners = np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(region.shape) - 1)
-            drift = np.abs(apply_affine(np.linalg.solve(ours, theirs), corners) - corners).max()
-            if region.shape == self.data.shape[:3] and drift > 0.25:
-                raise ValueError(f"the mask lies up to {drift:.1f} voxels off the image; resample it to the image")
-        if region.shape != self.data.shape[:3]:
-            raise ValueError(f"the mask has shape {mask.shape}, but the image has {self.shape}")
-        return region.copy()
+    def enlarged(self, data: np.ndarray) -> "Volume":
+        """The volume that covers the same space with the more numerous voxels of `data`."""
+        factors, finer = np.divide(data.shape[:3], self.data.shape[:3]), np.eye(4)
+        finer[:3] = np.column_stack([np.diag(1 / factors), (1 / factors - 1) / 2])
+        shape = (*data.shape[: min(len(self.shape), 3)], *self.shape[3:])
+        affine = None if self.affine is None else self.affine @ finer
+        return replace(self, data=data, shape=shape, spacing=tuple(self.spacing / factors), affine=affine)
 
-    def _grey_mask(self, source: Any) -> Any:
-        """A mask without its colour channels, if it has any."""
-        if isinstance(source, Image.Image):
-            return Photo.of(source).marked()
-        if isinstance(source, str | os.PathLike):
-            try:
-                if Path(source).suffix.lower() in SAVE_OPTIONS:
-                    return Photo.of(source).marked().T  # A slice that is read from a file has its columns first.
-                source = open_volume(Path(source)).image
-            except ValueError as error:
-                raise ValueError(f"the mask {source} is unusable: {error}") from error
-        values = np.asanyarray(source.dataobj) if isinstance(source, SpatialImage) else source
-        if not isinstance(values, np.ndarray):
-            return source
-        if values.dtype.names:  # NIfTI's RGB type
-            values = structured_to_unstructured(values)
-        elif values.dtype != np.uint8 or (values.shape[-1], values.size / self.data[..., 0].size) not in _COLOURS:
-            return source
-        marked = values[..., :3].max(-1)
-        return nib.Nifti1Image(marked, source.affine) if isinstance(source, SpatialImage) else marked
+    def like(
+        self, data: np.ndarray, output_type: str | None = None, maker: str | None = None, is_map: bool = False
+    ) -> Any:
+        """The way back to the source's form.
 
-    def like(self, data: np.ndarray, output_type: str | None, maker: str) -> Any:
-        """(X, Y, Z, T) voxels in the source's form, or as `output_type`. T may be 1 where the source is a series."""
+        Args:
+            data: (X, Y, Z, T) voxels. T may be 1 where the source is a series.
+            output_type: "np", "pt" or "nibabel", in the place of the source's form.
+            maker: What made the voxels, for the header's description. None leaves that as it is.
+            is_map: Whether they are no longer the scan's kind of values, so that its display range does not suit.
+        """
         data = data.reshape(self.shape if data.shape == self.data.shape else self.shape[:3], order="A")
         source = self.source
         if output_type == "nibabel" or (output_type is None and isinstance(source, SpatialImage)):
-            return self._nibabel(data, maker)
+            return self._nibabel(data, maker, is_map)
+        if output_type is None and self.pack:
+            return self.pack(data, self.affine)
+        data = data[None] if self.has_channel else data
         if output_type == "pt" or (output_type is None and isinstance(source, torch.Tensor)):
             return torch.from_numpy(data).to(source.device if isinstance(source, torch.Tensor) else "cpu")
         return Image.fromarray(data) if output_type is None and isinstance(source, Image.Image) else data
 
-    def _nibabel(self, data: np.ndarray, maker: str) -> SpatialImage:
-        source = self.source
-        if not isinstance(source, SpatialImage):
-            image = nib.Nifti1Image(data, np.diag([*self.spacing, 1]))
+    def _nibabel(self, data: np.ndarray, maker: str | None, is_map: bool) -> SpatialImage:
+        if isinstance(self.source, SpatialImage):
+            image = type(self.source)(data, self.affine, self.source.header)
         else:
-            image = type(source)(data, source.affine, source.header)
-        image.set_data_dtype(np.float32)
-        if isinstance(image, nib.Nifti1Pair):
-            header = image.header
-            if earlier := header["descrip"].item():
+            image = nib.Nifti1Image(data, np.diag([*self.spacing, 1]) if self.affine is None else self.affine)
+        image.set_data_dtype(data.dtype)
+        header = image.header
+        if maker and isinstance(header, nib.AnalyzeHeader):
+            earlier = header["descrip"].item()
+            if earlier and isinstance(image, nib.Nifti1Pair):
                 header.extensions.append(nib.nifti1.Nifti1Extension(_COMMENT, earlier))
             header["descrip"] = f"{maker}; ".encode() + earlier if earlier else maker.encode()
-            if maker.endswith(REMOVED):  # The scan's display range does not suit it.
+            if is_map:
                 header["cal_min"] = header["cal_max"] = 0
         return image
 
 
-def _affine(source: Any) -> np.ndarray | None:
-    if not isinstance(source, SpatialImage) or (affine := source.affine) is None:
-        return None
-    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine) < 4:
-        raise ValueError("the header's affine is singular or not finite")
-    return np.asarray(affine)
+def _holds_labels(voxels: np.ndarray) -> bool:
+    """Whether the voxels are flat regions of whole numbers that count from about one, or of black and white."""
+    probe = voxels[:, ::4, ::4]
+    marked = probe[1:] != 0
+    values, neighbours = probe[1:][marked], probe[:-1][marked]
+    if not len(values) or np.mean(values == neighbours) < _FLAT_SHARE or (values != np.round(values)).any():
+        return False
+    return bool(0 < values.min() <= _LARGEST_FIRST_LABEL or (values == np.iinfo(np.uint8).max).all())
+
+
+def _plain_array(source: Any) -> np.ndarray:
+    if isinstance(source, torch.Tensor):
+        return (source if source.is_complex() else source.float()).numpy(force=True)
+    if isinstance(source, Image.Image):
+        if source.mode == "P" or len(source.getbands()) > 1:
+            raise ValueError(f"this model takes a grey scan, not a picture of mode {source.mode}")
+        return np.asarray(source)
+    if not isinstance(source, np.ndarray):
+        raise TypeError(f"expected a path, an image, an array or a tensor, not {type(source).__name__}")
+    return source
+
+
+def _has_channel(array: np.ndarray) -> bool:
+    """Whether an array is (1, X, Y, Z). One that may hold several channels first is refused."""
+    if array.ndim != 4 or len(array) > _MOST_CHANNELS:
+        return False
+    if len(array) > 1:
+        raise ValueError(f"shape {array.shape} seems to have its channels first: move them last, as (X, Y, Z, T)")
+    return True

@@ -42,7 +42,7 @@ def geometry(image):
 @pytest.fixture
 def slices(screws):
     with_metal = screws.degraded.T.round()
-    return [with_metal.clip(max=1500), with_metal, with_metal.clip(max=1200)]
+    return [with_metal.clip(max=1400), with_metal, with_metal.clip(max=1200)]
 
 
 @pytest.mark.parametrize("syntax", [None, uid.RLELossless, uid.JPEGLSLossless, uid.JPEG2000Lossless])
@@ -102,12 +102,12 @@ def test_several_series_in_one_folder_stay_apart(cli, slices, tmp_path):
         write_series(tmp_path / "in", slices[::2], [0, 2], prefix=prefix, intercept=-1024)
     write_series(tmp_path / "in", [np.abs(slices[0])], [0], "MR", prefix="C")
     status, errors = cli("restore", "--model", "ct-metal", tmp_path / "in", "-o", tmp_path / "out")
-    assert status == 1 and "this one is MR" in errors[-1]
+    assert (status, errors) == (0, []) and "of modality MR" in cli.printed
     names = sorted(path.relative_to(tmp_path / "out").as_posix() for path in (tmp_path / "out").glob("*/*"))
     assert names == ["series-3/A899", "series-3/A900", "series-3_2/B899", "series-3_2/B900"]
 
 
-@pytest.mark.parametrize("length", [400, 5000])
+@pytest.mark.parametrize("length", [100, 140, 175, 300, 400, 450, 600, 5000])
 def test_a_truncated_slice_fails_its_series(cli, slices, tmp_path, length):
     write_series(tmp_path / "in", slices, [0, 2, 4], intercept=-1024)
     path = tmp_path / "in" / "IM899"
