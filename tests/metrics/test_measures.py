@@ -1,3 +1,4 @@
+import evaluate
 import numpy as np
 import pytest
 import torch
@@ -6,7 +7,7 @@ from skimage import color
 from skimage import metrics as reference
 
 from eda_diffusers import metrics
-from eda_diffusers.metrics.modules import load
+from eda_diffusers.metrics.modules import PATH, load
 
 RNG = np.random.default_rng(0)
 CLEAN = RNG.uniform(0.2, 0.8, (24, 30, 3))
@@ -53,3 +54,24 @@ def test_evaluate_modules_without_a_reference():
     assert load("cv").compute(predictions=[NOISY], regions=[LEFT])["cv"] == pytest.approx(metrics.cv(NOISY, LEFT))
     result = load("cjv").compute(predictions=[NOISY], regions=[LEFT], other_regions=[~LEFT])
     assert result["cjv"] == pytest.approx(metrics.cjv(NOISY, LEFT, ~LEFT))
+
+
+@pytest.mark.parametrize("measure", [metrics.psnr, metrics.ssim, metrics.lab_error])
+def test_the_range_comes_from_the_type_and_is_never_guessed(measure):
+    eight = [(255 * image).round().astype("u1") for image in (NOISY, CLEAN)]
+    expected = pytest.approx(measure(eight[0] / 255, eight[1] / 255))
+    assert measure(*eight) == expected and measure(*(257 * image.astype("u2") for image in eight)) == expected
+    assert measure(*(torch.from_numpy(image).permute(2, 0, 1) for image in eight)) == expected
+    assert measure(1.0 * eight[0], 1.0 * eight[1], data_range=255) == expected
+    with pytest.raises(ValueError, match="data_range"):
+        measure(1.0 * eight[0], 1.0 * eight[1])
+
+
+def test_the_modules_load_through_evaluate_and_combine(tmp_path, monkeypatch):
+    monkeypatch.setattr("evaluate.config.HF_MODULES_CACHE", tmp_path)
+    both = evaluate.combine([evaluate.load(PATH, "psnr"), evaluate.load(PATH, "ssim")])
+    both.add(prediction=NOISY, reference=CLEAN)
+    both.add_batch(predictions=[NOISY], references=[CLEAN])
+    result = both.compute(predictions=[CLEAN], references=[CLEAN])
+    assert result["psnr_per_image"] == pytest.approx([metrics.psnr(NOISY, CLEAN)] * 2 + [100])
+    assert result["ssim"] == pytest.approx((2 * metrics.ssim(NOISY, CLEAN) + 1) / 3)
