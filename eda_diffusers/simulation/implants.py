@@ -1,6 +1,8 @@
-"""Implants to put into CT slices, and a made-up slice to put them in."""
+"""Metal to put into CT slices: implants, and what lies on the skin. Lengths are in millimetres."""
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,76 +10,204 @@ from torch import Tensor
 from ..ops.draws import Draws
 from ..ops.filters import blur, resize
 
+_TISSUE_HU = -400.0
+_BONE_HU = 200.0
+_TOOTH_HU = 1500.0
+_FEWEST_PIXELS = 30
+"""A smaller patch of bone or teeth is a speck, and no place for an implant."""
+_CENTRAL = 0.36
+"""Implants lie within this many image sides of the centre, so that most stay in the field of view."""
+_ALLOYS = ("titanium", "titanium", "steel", "steel", "cobalt-chrome")
+_DENTAL_ALLOYS = ("amalgam", "gold", "titanium", "cobalt-chrome", "steel")
 
-def made_up_slice(size: int, draws: Draws) -> Tensor:
-    """A trunk in HU: fat, muscle, organs, gas, a vertebra and ribs."""
-    shape, (y, x) = (size, size), draws.grid((size, size))
-    radius = (x / 0.88).hypot(y / 0.66) + 0.02 * draws.smooth(shape, size / 4)[0]
-    organs, gas, ribs = (draws.smooth(shape, size / k)[0] for k in (7, 12, 16))
-    hu = torch.where(organs.abs() < 0.2, -90.0, torch.where(organs > 0, 60.0, 130.0))
-    hu[(gas > 1.7) & (y < 0.1)] = -950
-    hu[radius > 0.74] = 50
-    hu[((radius - 0.79).abs() < 0.03) & (ribs > 0.3) & (y > -0.3)] = 700
-    vertebra = x.hypot(y - 0.3) / 0.14
-    hu[vertebra < 1] = 900
-    hu[vertebra < 0.85] = 250
-    hu[radius > 0.88] = -100
-    hu[radius > 1] = -1000
-    return blur(hu + 12 * draws.normal(*shape), 0.7)
+Point = tuple[float, float]
 
 
-def place_implants(hu: Tensor, pixel_mm: float, shapes: Tensor | None, draws: Draws) -> tuple[Tensor, str]:
-    """Each pixel's share of metal, and the metal's name. `shapes` are optional (count, H, W) outlines."""
-    size = hu.shape[0]
-    y, x = (axis * size / 2 * pixel_mm for axis in draws.grid(hu.shape))
-    central = (blur((hu > -400).float(), 3) > 0.9) & (x.hypot(y) < 0.36 * size * pixel_mm)
-    in_bone = central & (hu > 200)
-    sites = (in_bone if in_bone.sum() > 50 and draws.chance(0.7) else central).nonzero()
-    row, column = draws.choice(sites.tolist()[::7] or [[size // 2, size // 2]])
-    y, x, metal = y - y[row], x - x[:, column], torch.zeros_like(hu)
+class Metal(NamedTuple):
+    share: Tensor
+    """Of each pixel."""
+    material: str
 
-    def rod(across: float, down: float, radius: float, length: float = 0, angle: float = 0) -> Tensor:
-        dx, dy = x - across, y - down
-        ahead, aside = dx * math.cos(angle) + dy * math.sin(angle), dy * math.cos(angle) - dx * math.sin(angle)
-        return ((radius - (ahead - ahead.clamp(0, length)).hypot(aside)) / pixel_mm + 0.5).clamp(0, 1)
 
-    u, kind = draws.uniform, draws.choice(["hip", "spine", "spine", "dental", "clips"] + ["shapes"] * 4)
-    material = draws.choice(["titanium"] * 3 + ["steel", "cobalt-chrome"])
-    if kind == "hip":
-        mirror = -2 * float(column - size / 2) * pixel_mm
-        for across in [0, mirror][: draws.choice([1, 1, 2])]:
-            radius = u(5, min(16, 30 * pixel_mm))
-            metal += rod(across, 0, radius, u(0, 0.6) * radius, u(0, 6.3))
-            if draws.chance(0.3):
-                metal += (rod(across, 0, 1.6 * radius) - rod(across, 0, 1.35 * radius)) * (
-                    x - across + y * u(-1, 1) > 0
-                )
-    elif kind == "spine":
-        gap, radius, tilt = u(8, 20), u(1.5, 3.5), u(0, 0.4)
-        for side in (-1, 1):
-            metal += rod(side * gap, 10, radius, draws.choice([0, 1, 1]) * u(8, 45), -math.pi / 2 - side * tilt)
-            metal += rod(side * gap, 12, radius * u(1, 1.8))
-    elif kind == "dental":
-        material = draws.choice(["amalgam", "gold", "titanium", "cobalt-chrome"])
-        for _ in range(draws.integer(1, 5)):
-            along = u(-1, 1)
-            metal += rod(25 * along, 30 * along**2 - 15, u(1, 3), u(0, 3), u(0, 6.3))
-    elif kind == "clips":
-        material = draws.choice(["titanium", "steel", "gold"])
-        for _ in range(draws.integer(1, 4)):
-            metal += rod(u(-25, 25), u(-25, 25), u(1, 3) * pixel_mm, u(0, 8), u(0, 6.3))
-    else:
-        for _ in range(draws.choice([1, 1, 2, 2, 3, 4])):
-            height = round(draws.log_uniform(5, 60))
-            width = min(max(round(height * draws.log_uniform(0.4, 2.5)), 4), 70)
-            if shapes is None:
-                a, b = draws.grid((64, 64))
-                outline = a.hypot(b) + 0.15 * draws.smooth((64, 64), 24)[0] < 0.8
-            else:
-                outline = shapes[draws.integer(0, len(shapes) - 1)].rot90(draws.integer(0, 3)) > 0
-            top, left = min(max(row - height // 2, 0), size - height), min(max(column - width // 2, 0), size - width)
-            metal[top : top + height, left : left + width] += (
-                resize(outline[None, None].float(), (height, width))[0, 0] > 0.5
-            )
-            row, column = row + draws.integer(-60, 60), column + draws.integer(-60, 60)
-    return metal.clamp(0, 1) * (blur((hu > -400).float(), 5) > 0.5), material
+class Site:
+    """A square slice, with the places and shapes that metal can take in it. Points are (across, down)."""
+
+    def __init__(self, hu: Tensor, pixel_mm: float, outlines: Tensor | None, draws: Draws) -> None:
+        self.hu, self.pixel_mm, self.outlines, self.draws = hu, pixel_mm, outlines, draws
+        side_mm = len(hu) * pixel_mm
+        self.y, self.x = (axis * side_mm / 2 for axis in draws.grid(hu.shape))
+        tissue = (hu > _TISSUE_HU).float()
+        self.body = blur(tissue, 5.0) > 0.5
+        self.deep = (blur(tissue, 3.0) > 0.9) & (self.x.hypot(self.y) < _CENTRAL * side_mm)
+        self.teeth = self.deep & (hu > _TOOTH_HU)
+
+    def point_in(self, region: Tensor) -> Point:
+        """A random point of the region, or the centre if it is empty."""
+        pixels = region.nonzero()
+        if not len(pixels):
+            return 0.0, 0.0
+        row, column = pixels[self.draws.integer(0, len(pixels) - 1)]
+        return float(self.x[0, column]), float(self.y[row, 0])
+
+    def anchor(self) -> Point:
+        """Where an implant sits: most often in bone."""
+        bone = self.deep & (self.hu > _BONE_HU)
+        return self.point_in(bone if bone.sum() > _FEWEST_PIXELS and self.draws.chance(0.7) else self.deep)
+
+    def near(self, point: Point, reach: float) -> Point:
+        return point[0] + self.draws.uniform(-reach, reach), point[1] + self.draws.uniform(-reach, reach)
+
+    def rod(self, start: Point, radius: float, length: float = 0.0, angle: float | None = None) -> Tensor:
+        """A bar with round ends, at a random angle if given none. Without a length it is a disc."""
+        angle = self.draws.uniform(0, 2 * math.pi) if angle is None else angle
+        across, down = self.x - start[0], self.y - start[1]
+        ahead = across * math.cos(angle) + down * math.sin(angle)
+        aside = down * math.cos(angle) - across * math.sin(angle)
+        distance = (ahead - ahead.clamp(0, length)).hypot(aside)
+        return ((radius - distance) / self.pixel_mm + 0.5).clamp(0, 1)
+
+    def height_above_skin(self) -> Tensor:
+        """Negative under the skin. It is the distance to a smoothed outline, as a sheet would drape over it."""
+        from scipy import ndimage
+
+        body = ndimage.binary_fill_holes((blur(self.body.float(), 8.0) > 0.4).cpu().numpy())
+        pixels = ndimage.distance_transform_edt(~body) - ndimage.distance_transform_edt(body)
+        return blur(torch.from_numpy(pixels).to(self.hu), 2.0) * self.pixel_mm
+
+
+def hips(site: Site) -> Metal:
+    """One or two stems or heads, some in a cup."""
+    draws, (across, down) = site.draws, site.anchor()
+    share = torch.zeros_like(site.hu)
+    for centre in [(across, down), (-across, down)][: draws.integer(1, 2)]:
+        radius = draws.uniform(5, min(20, 30 * site.pixel_mm))
+        share += site.rod(centre, radius, draws.uniform(0, 0.6) * radius)
+        if draws.chance(0.3):
+            shell = site.rod(centre, 1.6 * radius) - site.rod(centre, 1.35 * radius)
+            share += shell * (site.x - centre[0] + (site.y - down) * draws.uniform(-1, 1) > 0)
+    return Metal(share * site.body, draws.choice(_ALLOYS))
+
+
+def spinal_fixation(site: Site) -> Metal:
+    """Two rods, with pedicle screws or a cross-link in some slices."""
+    draws, (across, down) = site.draws, site.anchor()
+    half_gap, radius, tilt = draws.uniform(6, 22), draws.uniform(1.5, 3.5), draws.uniform(0, 0.4)
+    share = torch.zeros_like(site.hu)
+    for side in (-1, 1):
+        head = site.near((across + side * half_gap, down + 10), 2)
+        share += site.rod(head, radius * draws.uniform(1, 2), draws.uniform(0, 4))
+        if draws.chance(0.5):
+            share += site.rod(head, radius, draws.uniform(8, 45), -math.pi / 2 - side * tilt)
+    if draws.chance(0.25):
+        share += site.rod((across - half_gap, down + 13), draws.uniform(1.5, 4), 2 * half_gap, draws.uniform(-0.2, 0.2))
+    return Metal(share * site.body, draws.choice(_ALLOYS))
+
+
+def dental_work(site: Site) -> Metal:
+    """Fillings and crowns, in the teeth if the slice has any, and else along an arch."""
+    draws, (across, down) = site.draws, site.anchor()
+    share = torch.zeros_like(site.hu)
+    for _ in range(draws.choice([1, 1, 2, 3, 4, 6, 8])):
+        along = draws.uniform(-1, 1)
+        on_arch = (across + 25 * along, down + 35 * along**2 - 15)
+        tooth = site.point_in(site.teeth) if site.teeth.sum() > _FEWEST_PIXELS else on_arch
+        if draws.chance(0.6):
+            share += site.rod(tooth, draws.uniform(0.8, 4), draws.uniform(0, 3))
+        else:
+            radius, wall = draws.uniform(3, 5), draws.uniform(0.5, 2)
+            share += site.rod(tooth, radius) - site.rod(tooth, radius - wall)
+    return Metal(share * site.body, draws.choice(_DENTAL_ALLOYS))
+
+
+def clips(site: Site) -> Metal:
+    """Clips, seeds, coils and catheter tips."""
+    draws, anchor = site.draws, site.anchor()
+    share = torch.zeros_like(site.hu)
+    for _ in range(draws.integer(1, 4)):
+        share += site.rod(site.near(anchor, 25), draws.uniform(0.6, 3) * site.pixel_mm, draws.uniform(0, 8))
+    return Metal(share * site.body, draws.choice(["titanium", "steel", "gold"]))
+
+
+def free_shapes(site: Site) -> Metal:
+    """Plates, fragments and ports of any outline."""
+    draws, anchor, size = site.draws, site.anchor(), len(site.hu)
+    share = torch.zeros_like(site.hu)
+    for _ in range(draws.choice([1, 1, 2, 2, 3, 4])):
+        height = round(draws.log_uniform(5, 60))  # In pixels, as is the width.
+        width = min(max(round(height * draws.log_uniform(0.4, 2.5)), 4), 70)
+        left, top = (
+            min(max(round(mm / site.pixel_mm + (size - extent) / 2), 0), size - extent)
+            for mm, extent in zip(anchor, (width, height), strict=True)
+        )
+        outline = resize(_outline(site)[None, None].float(), (height, width))[0, 0]
+        share[top : top + height, left : left + width] += outline > 0.5
+        anchor = site.near(anchor, 60 * site.pixel_mm)
+    return Metal(share * site.body, draws.choice(("titanium", *_ALLOYS)))
+
+
+def _outline(site: Site) -> Tensor:
+    draws = site.draws
+    if site.outlines is not None:
+        return site.outlines[draws.integer(0, len(site.outlines) - 1)].rot90(draws.integer(0, 3)) > 0
+    y, x = draws.grid((64, 64))
+    return y.hypot(x) + 0.15 * draws.smooth((64, 64), 24)[0] < 0.8
+
+
+def contrast_bolus(site: Site) -> Metal:
+    """Contrast agent in a vein, hardly diluted yet."""
+    draws = site.draws
+    vein = site.rod(site.point_in(site.deep), draws.uniform(2, 8), draws.log_uniform(1, 30))
+    return Metal(blur(vein, 1.0) * site.body * draws.uniform(0.35, 1), "contrast agent")
+
+
+def shield(site: Site) -> Metal:
+    """A wavy sheet on a spacer, over one side of the body."""
+    draws, height = site.draws, site.height_above_skin()
+    waves, density = draws.smooth(height.shape, 60 / site.pixel_mm, 2)
+    middle = draws.uniform(5, 25) + draws.uniform(0, 4) * waves
+    sheet = ((draws.uniform(0.6, 1.6) - (height - middle).abs()) / site.pixel_mm + 0.5).clamp(0, 1)
+    facing = -math.pi / 2 + draws.uniform(-0.5, 0.5)
+    covered = (site.y.atan2(site.x) - facing).cos() > draws.uniform(0.1, 0.8)
+    share = sheet * covered * (height > 0) * draws.log_uniform(0.3, 1.1) * (1 + 0.2 * density)
+    return Metal(share, "bismuth rubber")
+
+
+def leads(site: Site) -> Metal:
+    """ECG electrodes and their wires, on the skin and above it."""
+    draws, height = site.draws, site.height_above_skin()
+    share = torch.zeros_like(site.hu)
+    for _ in range(draws.integer(1, 8)):
+        start = site.point_in((height > 0) & (height < draws.log_uniform(3, 30)))
+        wire = site.rod(start, draws.uniform(0.4, 1.6), draws.chance(0.5) * draws.uniform(0, 12))
+        share += wire * draws.log_uniform(0.15, 1)
+    return Metal(share, draws.choice(["steel", "copper"]))
+
+
+_KINDS: dict[Callable[[Site], Metal], int] = {
+    free_shapes: 7,
+    spinal_fixation: 6,
+    hips: 3,
+    dental_work: 2,
+    clips: 2,
+    shield: 3,
+    leads: 2,
+    contrast_bolus: 1,
+}
+"""Each kind of metal, and how often it is drawn."""
+
+
+def place_metal(hu: Tensor, pixel_mm: float, outlines: Tensor | None, draws: Draws) -> Metal:
+    """Metal of a random kind for a square slice.
+
+    Args:
+        hu: The slice.
+        pixel_mm: The size of its pixels.
+        outlines: Optional (count, H, W) masks of implants, which are scaled down.
+        draws: The source of chance.
+    """
+    site = Site(hu, pixel_mm, outlines, draws)
+    kind = draws.choice([kind for kind, count in _KINDS.items() for _ in range(count)])
+    if site.teeth.sum() > _FEWEST_PIXELS and draws.chance(0.5):
+        kind = dental_work
+    share, material = kind(site)
+    return Metal(share.clamp(0, 1), material)

@@ -1,97 +1,117 @@
-"""Cast shadows, surfaces to cast them on, and masks as rough as a user's."""
+"""Cast shadows, and the outlines of things that cast them. Coordinates run from -1 to 1 across the photo."""
 
 import math
-import string
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
-import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
+from torch.nn import functional
 
 from ..ops.draws import Draws
 from ..ops.filters import blur
 
+_GAMMA = 2.2
+_SKY_TINT = (0.65, 0.0, -1.0)
+"""How the depth of red, green and blue changes in a shadow that the sky lights."""
+
+
+@dataclass(frozen=True)
+class Shadow:
+    """The light in a shadow.
+
+    Args:
+        depth: The log of how much darker the full shadow's stored values are.
+        blue: How far the sky, which is bluer than the sun, tints it. Indoors it can be negative.
+        softness: The width of its edge, as a share of the photo's side.
+        widening: How many times wider the edge gets, far from what casts it.
+        unevenness: How much its log depth varies across it.
+        toe: How much more dark pixels lose than bright ones, under a camera's tone curve.
+        glare: Light that the lens scatters into it, where white is 1.
+    """
+
+    depth: float
+    blue: float
+    softness: float
+    widening: float = 1.0
+    unevenness: float = 0.0
+    toe: float = 0.0
+    glare: float = 0.0
+
+    @classmethod
+    def random(cls, draws: Draws) -> Self:
+        return cls(
+            depth=draws.uniform(*draws.choice([(0.1, 0.4), (0.3, 1.0), (0.3, 1.0), (0.8, 1.5), (1.0, 1.9)])),
+            blue=draws.uniform(0, 0.33) if draws.chance(0.8) else draws.uniform(-0.15, 0.45),
+            softness=draws.log_uniform(0.001, 0.01 if draws.chance(0.75) else 0.03),
+            widening=draws.uniform(1, 2.5),
+            unevenness=draws.uniform(0, 0.15),
+            toe=draws.uniform(-0.1, 0.6),
+            glare=draws.chance(0.4) * draws.uniform(0, 0.06),
+        )
+
+    def cast(self, photo: Tensor, outline: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+        """Darkens a (1, 3, H, W) sRGB photo under an outline. Returns it with the matte, which is 1 in full shadow."""
+        shape, side = photo.shape[2:], max(photo.shape[2:])
+        distance, drift = draws.smooth(shape, side * draws.uniform(0.3, 1), 2)
+        near, far = (blur(outline, side * self.softness * factor) for factor in (1, self.widening))
+        matte = near.lerp(far, (2 * distance).sigmoid())
+        tint = 1 + self.blue * torch.tensor(_SKY_TINT, device=photo.device) + 0.015 * draws.normal(3)
+        depth = self.depth * tint.view(1, 3, 1, 1) * (self.unevenness * drift).exp()
+        # Light mixes linearly across the edge.
+        factor = (1 - matte * (1 - (-_GAMMA * depth).exp())) ** (1 / _GAMMA)
+        factor = factor ** (1 + self.toe * (0.5 - photo.mean(1, keepdim=True)))
+        return photo * factor + (1 - factor) * photo.clamp(max=self.glare / tint.view(1, 3, 1, 1).square()), matte
+
 
 def silhouette(shape: Sequence[int], draws: Draws) -> Tensor:
     """A (1, 1, H, W) outline of something that casts a shadow: a blob, a box, limbs or leaves."""
-    size, (y, x) = max(shape), draws.grid(shape)
-    wobble = draws.uniform(0, 0.06) * draws.smooth(shape, size * draws.uniform(0.08, 0.3), 2)
+    y, x = draws.grid(shape)
+    wobble = draws.uniform(0, 0.06) * draws.smooth(shape, max(shape) * draws.uniform(0.08, 0.3), 2)
     y, x = y + wobble[0] - draws.uniform(-0.8, 0.8), x + wobble[1] - draws.uniform(-0.8, 0.8)
+    return draws.choice([_blob, _box, _box, _limbs, _limbs, _leaves])(y, x, draws)[None, None].float()
 
-    def along(angle: float) -> Tensor:
-        return x * math.cos(angle) + y * math.sin(angle)
 
-    kind, turn = draws.choice(["blob", "box", "box", "limbs", "limbs", "leaves"]), draws.uniform(0, 2 * math.pi)
-    if kind == "blob":
-        region = draws.smooth(shape, size * draws.uniform(0.2, 0.6))[0] > draws.uniform(0.2, 1.2)
-    elif kind == "box":
-        sides = [
-            along(turn + k * math.pi / 2 + draws.uniform(-0.3, 0.3)) < draws.log_uniform(0.08, 1.5) for k in range(4)
-        ]
-        region = torch.stack(sides).all(0)
-    elif kind == "leaves":
-        near = (x.square() + y.square()) * draws.uniform(0.5, 3)
-        region = draws.smooth(shape, size * draws.uniform(0.03, 0.09))[0] > near - 1
+def _along(y: Tensor, x: Tensor, angle: float) -> Tensor:
+    return x * math.cos(angle) + y * math.sin(angle)
+
+
+def _blob(y: Tensor, x: Tensor, draws: Draws) -> Tensor:
+    return draws.smooth(y.shape, max(y.shape) * draws.uniform(0.2, 0.6))[0] > draws.uniform(0.2, 1.2)
+
+
+def _box(y: Tensor, x: Tensor, draws: Draws) -> Tensor:
+    turn = draws.uniform(0, 2 * math.pi)
+    angles = [turn + side * math.pi / 2 + draws.uniform(-0.3, 0.3) for side in range(4)]
+    return torch.stack([_along(y, x, angle) < draws.log_uniform(0.08, 1.5) for angle in angles]).all(0)
+
+
+def _leaves(y: Tensor, x: Tensor, draws: Draws) -> Tensor:
+    thinning = (x.square() + y.square()) * draws.uniform(0.5, 3)
+    return draws.smooth(y.shape, max(y.shape) * draws.uniform(0.03, 0.09))[0] > thinning - 1
+
+
+def _limbs(y: Tensor, x: Tensor, draws: Draws) -> Tensor:
+    turn = draws.uniform(0, 2 * math.pi)
+    length, width = draws.uniform(0.1, 0.6), draws.uniform(0.1, 0.4)
+    region = (_along(y, x, turn) / length).hypot(_along(y, x, turn + math.pi / 2) / width) < 1
+    for _ in range(draws.integer(1, 5)):
+        angle = draws.uniform(0, 2 * math.pi)
+        ahead, aside = _along(y, x, angle), _along(y, x, angle + math.pi / 2) + draws.uniform(-0.1, 0.1)
+        region |= (ahead - ahead.clamp(0, draws.uniform(0.3, 2.5))).hypot(aside) < draws.log_uniform(0.025, 0.2)
+    return region
+
+
+def thrown_outline(thing: Tensor, draws: Draws) -> Tensor:
+    """Where the shadow of a (1, 1, H, W) outline falls: on the ground that it stands on, or on a wall behind it."""
+    y, x = draws.grid(thing.shape[2:])
+    rows = (thing[0, 0].amax(1) > 0.5).nonzero()
+    if draws.chance(0.35) or not len(rows):
+        source = [x + draws.uniform(-0.3, 0.3), y + draws.uniform(-0.25, 0.1)]
     else:
-        region = (along(turn) / draws.uniform(0.1, 0.6)).square() + (
-            along(turn + 1.57) / draws.uniform(0.1, 0.4)
-        ).square() < 1
-        for _ in range(draws.integer(1, 5)):
-            angle = draws.uniform(0, 2 * math.pi)
-            ahead, aside = along(angle), along(angle + math.pi / 2) + draws.uniform(-0.1, 0.1)
-            region |= (ahead - ahead.clamp(0, draws.uniform(0.3, 2.5))).hypot(aside) < draws.log_uniform(0.025, 0.2)
-    return region[None, None].float()
-
-
-def cast_shadow(photo: Tensor, outline: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-    """Darkens a (1, 3, H, W) sRGB photo under an outline. Returns it with the matte, which is 1 in full shadow."""
-    shape, size = photo.shape[2:], max(photo.shape[2:])
-    softness = size * draws.log_uniform(0.0015, 0.012 if draws.chance(0.7) else 0.03)
-    blend, drift = draws.smooth(shape, size * draws.uniform(0.3, 1), 2)
-    matte = blur(outline, softness).lerp(blur(outline, softness * draws.uniform(1, 2.5)), (2 * blend).sigmoid())
-    # What still lights a shadow is most often the sky, which is bluer than the sun.
-    blue = draws.uniform(-0.02, 0.22) if draws.chance(0.8) else draws.uniform(-0.15, 0.3)
-    tint = 1 + torch.tensor([0.65, 0, -1], device=photo.device) * blue + 0.015 * draws.normal(3)
-    strength = draws.uniform(0.08, 0.35) if draws.chance(0.2) else draws.uniform(0.25, 1.4)
-    depth = strength * tint.view(1, 3, 1, 1) * (draws.uniform(0, 0.13) * drift).exp()
-    shaded = photo * (1 - matte * (1 - (-2.2 * depth).exp())) ** (1 / 2.2)
-    # A camera's tone curve is steeper than a power law in the shadows, and flatter near white.
-    toe = draws.uniform(-0.1, 0.6) * (0.5 - photo.mean(1, keepdim=True))
-    return photo * (shaded / photo.clamp(min=1e-4)).clamp(1e-3, 1) ** (1 + toe), matte
-
-
-def roughen(mask: Tensor, draws: Draws) -> Tensor:
-    """A mask dilated or eroded, with a ragged edge."""
-    shape, size = mask.shape[2:], max(mask.shape[2:])
-    ragged = draws.uniform(0, 0.6) * draws.smooth(shape, size * draws.uniform(0.02, 0.15))
-    level = (draws.uniform(-3.5, 0.9) + ragged).clamp(max=2).sigmoid()
-    rough = (blur(mask, size * draws.uniform(0.005, 0.03)) > level).float()
-    return rough if rough.sum() > 0.5 * mask.sum() else mask
-
-
-def text_page(size: int, draws: Draws) -> Tensor:
-    """A (1, 3, size, size) page of made-up words, with rules and dark boxes."""
-    paper = draws.uniform(170, 250) * draws.rng.uniform(0.95, 1.02, 3)
-    page = Image.new("RGB", (size, size), tuple(int(v) for v in paper))
-    pen, height, top = (
-        ImageDraw.Draw(page),
-        max(5, round(size * draws.log_uniform(0.02, 0.08))),
-        draws.integer(0, size // 6),
-    )
-    font, margin, letters = (
-        ImageFont.load_default(height),
-        draws.integer(0, size // 5),
-        list(string.ascii_lowercase + " " * 6),
-    )
-    while top < size:
-        ink = tuple(draws.integer(0, 60 if draws.chance(0.9) else 200) for _ in range(3))
-        if draws.chance(0.06):
-            bottom = top + draws.choice([1, height, 4 * height])
-            pen.rectangle((margin, top, draws.integer(size // 2, size), bottom), ink)
-            top = bottom
-        elif draws.chance(0.85):
-            pen.text((margin, top), "".join(draws.rng.choice(letters, round(1.7 * size / height))), ink, font)
-        top += round(1.4 * height)
-    pixels = torch.from_numpy(np.array(page)).to(draws.device).permute(2, 0, 1)[None] / 255
-    return (pixels * (1 + 0.02 * draws.smooth((size, size), size))).clamp(0, 1)
+        foot = y[rows[-1, 0]] - draws.uniform(0, 0.15)
+        height = (foot - y) / (draws.choice([1, 1, -1]) * draws.uniform(0.2, 0.8))
+        source = [x + draws.uniform(-1.5, 1.5) * height, foot - height]
+    grid = torch.stack(torch.broadcast_tensors(*source), dim=-1)
+    return functional.grid_sample(thing, grid[None], align_corners=False)
