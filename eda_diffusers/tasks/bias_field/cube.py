@@ -1,0 +1,154 @@
+"""The working grid for bias fields: a small cube laid over the body."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ...ops.filters import contract
+
+_PROBES = 64
+"""Along each axis, to find the body."""
+_STRAY_SHARE = 0.02
+"""A plane with less than this share of the body that the fullest plane has holds only strays."""
+_FEWEST_SAMPLES = 4
+"""Of a cell's eight, for it to count."""
+_SHORTEST_SIDE = 0.6
+"""No side of the cube covers less than this share of the longest, so a thin slab is not stretched to fill it."""
+
+
+def _memory_order(voxels: Tensor) -> list[int]:
+    """The axes from the slowest in memory to the fastest."""
+    return sorted(range(3), key=voxels.stride().__getitem__, reverse=True)
+
+
+def _pick(voxels: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    """Voxels on a grid of indices."""
+    memory_order = _memory_order(voxels)
+    picked = voxels.permute(memory_order)
+    for place, axis in enumerate(memory_order):
+        picked = picked.index_select(place, indices[axis].to(voxels.device))
+    return picked.movedim((0, 1, 2), tuple(memory_order))
+
+
+def _usable(voxels: Tensor, weights: Tensor | None, indices: Sequence[Tensor]) -> Tensor:
+    """The same, with zero for those that have no weight, are negative or are not finite."""
+    usable = _pick(voxels, indices).nan_to_num_(0, 0, 0).clamp_(min=0)
+    return usable if weights is None else usable.mul_(_pick(weights, indices) > 0)
+
+
+def _block_sums(samples: Tensor) -> Tensor:
+    """Over each 2×2×2 samples."""
+    samples = samples[::2] + samples[1::2]
+    samples = samples[:, ::2] + samples[:, 1::2]
+    return samples[:, :, ::2] + samples[:, :, 1::2]
+
+
+def _typical(signal: Tensor) -> float:
+    """The mean of the values above the mean, with the brightest 0.5% held down."""
+    signal = signal.clamp(max=signal.topk(len(signal) // 200 + 1).values[-1]).double()
+    return signal[signal >= 0.999 * signal.mean()].mean().item()
+
+
+@dataclass
+class Cube:
+    """Where the cube lies in a volume, in voxels. A cube axis runs against the volume's where `flips` says so."""
+
+    size: int
+    shape: tuple[int, ...]
+    flips: tuple[bool, ...]
+    start: Tensor
+    cell: Tensor
+    occupied: Tensor
+    """(3, 2): the span of cells that the body fills along each axis."""
+    level: float
+    """The intensity of typical tissue."""
+
+    @classmethod
+    def around(
+        cls,
+        voxels: Tensor,
+        weights: Tensor | None,
+        spacing: Sequence[float],
+        flips: Sequence[bool],
+        size: int,
+        body_level: float,
+    ) -> "Cube":
+        """The cube over the body, which is whatever is brighter than `body_level` of the typical tissue."""
+        probes = [((torch.arange(min(n, _PROBES)) + 0.5) * n / min(n, _PROBES)).long() for n in voxels.shape]
+        indices = [n - 1 - p if flip else p for p, n, flip in zip(probes, voxels.shape, flips, strict=True)]
+        coarse = _usable(voxels, weights, indices).cpu()
+        signal = coarse[coarse > 0]
+        if len(signal) < 16:
+            raise ValueError("the image has almost no positive voxels" + (" inside the mask" * (weights is not None)))
+        if coarse.min() == coarse.max():
+            raise ValueError("the image is constant, so it shows no anatomy")
+        level = _typical(signal)
+
+        body, bounds = coarse > body_level * level, []
+        for axis, n in enumerate(voxels.shape):
+            profile = body.sum([other for other in range(3) if other != axis])
+            inside = (profile > _STRAY_SHARE * profile.max()).nonzero()
+            bounds.append([int(inside[0]) * n / len(profile), (int(inside[-1]) + 1) * n / len(profile)])
+        box, mm = torch.tensor(bounds, dtype=torch.float64), torch.tensor(spacing, dtype=torch.float64)
+        extent = box[:, 1] - box[:, 0]
+        # Rounded, so that spacings which differ in their last digits give the same grid.
+        side = extent.maximum((_SHORTEST_SIDE * (extent * mm).max() / mm).round())
+        start, cell = box.mean(1) - side / 2, side / size
+        occupied = (box - start[:, None]) / cell[:, None]
+        return cls(size, tuple(voxels.shape), tuple(flips), start, cell, occupied, level)
+
+    def _taps(self) -> tuple[list[slice], list[Tensor]]:
+        """Along each axis: the cells that the body reaches, and two voxels for each of them."""
+        cells, indices = [], []
+        for axis, n in enumerate(self.shape):
+            low, high = self.occupied[axis].tolist()
+            cells.append(slice(int(low + 1e-6), min(int(high + 1 - 1e-6), self.size)))
+            taps = (torch.arange(2 * cells[-1].start, 2 * cells[-1].stop) + 0.5) / 2
+            index = (self.start[axis] + taps.double() * self.cell[axis]).floor().long().clamp(0, n - 1)
+            indices.append(n - 1 - index if self.flips[axis] else index)
+        return cells, indices
+
+    def sampling(self) -> Tensor:
+        """(3, size, size): for each axis, from a smooth function at the cells' centres to its means over their voxels.
+
+        Several cells repeat one thick slice, and the field is then the same in all of them. A fit that took it to be
+        smooth there would read those repeats as evidence that it has no slope.
+        """
+        matrices, centres = torch.eye(self.size).repeat(3, 1, 1), torch.arange(self.size)
+        for axis, (cells, index) in enumerate(zip(*self._taps(), strict=True)):
+            index = self.shape[axis] - 1 - index if self.flips[axis] else index
+            position = ((index + 0.5 - self.start[axis]) / self.cell[axis] - 0.5).clamp(0, self.size - 1)
+            weights = (1 - (position[:, None] - centres).abs()).clamp(min=0)
+            matrices[axis, cells] = weights.unflatten(0, (-1, 2)).mean(1).float()
+        return matrices
+
+    def _placed(self, values: Tensor, cells: list[slice]) -> Tensor:
+        cube = values.new_zeros([self.size] * 3)
+        cube[*cells] = values
+        return cube
+
+    def sample(self, voxels: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Each cell's mean, in units of `level`, and relative spread, over 2×2×2 voxels. Empty cells hold zero."""
+        cells, indices = self._taps()
+        picked = _usable(voxels, weights, indices).div_(self.level).clamp_(max=1e3)
+        count, total, squares = (_block_sums(part) for part in (picked.sign(), picked, picked.square()))
+        mean = total / count.clamp(min=1)
+        spread = (squares / count.clamp(min=1) - mean.square()).clamp(min=0).sqrt() / mean.clamp(min=1e-3)
+        return self._placed(mean * (count >= _FEWEST_SAMPLES), cells), self._placed(spread, cells)
+
+    def average(self, values: Tensor) -> Tensor:
+        """Each cell's plain mean of any map of the volume."""
+        cells, indices = self._taps()
+        return self._placed(_block_sums(_pick(values, indices).float()) / 8, cells)
+
+    def expand(self, values: Tensor, like: Tensor) -> Tensor:
+        """Interpolates a cube at every voxel, in the memory layout of `like`. Beyond the cube it is constant."""
+        tables = []
+        for axis, n in enumerate(self.shape):
+            position = ((torch.arange(n) + 0.5 - self.start[axis]) / self.cell[axis] - 0.5).clamp(0, self.size - 1)
+            table = (1 - (torch.arange(self.size)[:, None] - position).abs()).clamp(min=0).to(values)
+            tables.append(table.flip(1) if self.flips[axis] else table)
+        order = _memory_order(like)
+        return contract(values.permute(order)[None], [tables[axis] for axis in order])[0].movedim((0, 1, 2), order)

@@ -1,0 +1,187 @@
+"""Finds shadows and pages in a photo: on the first three stages of a ResNet-18, or on a frozen DINOv2."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ...ops.filters import resize
+from ...ops.log_domain import to_log
+
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = 0.45, 0.226
+_NO_PAGE = -4.0
+"""The page logit of a finder that has not learned about pages."""
+_DINO_LAYERS, _DINO_WIDTH, _DINO_PATCH = (3, 6, 9, 12), 384, 14
+_PATCHES_PER_PIXEL = 3 / 32
+
+
+class Found(NamedTuple):
+    shadow: Tensor
+    """Logits, at a quarter of the photo's size."""
+    page: Tensor
+    """For each photo, the logit that it shows a page."""
+
+
+def _normalised(photos: Tensor, like: Tensor) -> Tensor:
+    return ((photos - _IMAGENET_MEAN) / _IMAGENET_DEVIATION).to(like.dtype, memory_format=torch.channels_last)
+
+
+def _pooled(x: Tensor) -> Tensor:
+    return torch.cat([x.mean((2, 3), keepdim=True), x.amax((2, 3), keepdim=True)], dim=1)
+
+
+def _page_head(inputs: int) -> nn.Linear:
+    head = nn.Linear(inputs, 1)
+    nn.init.zeros_(head.weight)
+    nn.init.constant_(head.bias, _NO_PAGE)
+    return head
+
+
+def _joined(coarse: Tensor, skip: Tensor) -> Tensor:
+    return torch.cat([functional.interpolate(coarse, skip.shape[2:]).to(skip.dtype), skip], dim=1)
+
+
+class _Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.first, self.second = nn.Conv2d(inputs, outputs, 3, stride, 1), nn.Conv2d(outputs, outputs, 3, 1, 1)
+        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.second(self.first(x).relu_()) + self.shortcut(x)).relu_()
+
+
+def _layer(inputs: int, outputs: int, kernel: int = 3, dilation: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, kernel, padding=dilation * (kernel // 2), dilation=dilation)
+    return nn.Sequential(convolution, nn.GroupNorm(8, outputs), nn.ReLU())
+
+
+class ResNetFinder(nn.Module):
+    """Small, and saved whole with the model."""
+
+    sees_mirror = True
+    """Whether it is cheap enough to average over a photo and its mirror image."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        stages = [nn.Sequential(_Residual(a, b), _Residual(b, b)) for a, b in ((64, 64), (64, 128), (128, 256))]
+        self.backbone = nn.ModuleList([nn.Conv2d(3, 64, 7, 2, 3), *stages])
+        self.narrow = _layer(256, 96, 1)
+        self.context = nn.ModuleList(_layer(96, 96, dilation=d) for d in (1, 2, 4))
+        self.whole = nn.Conv2d(192, 96, 1)
+        self.middle, self.fine = _layer(96 + 128, 48), _layer(48 + 64, 24)
+        self.conv_out = nn.Conv2d(24, 1, 3, padding=1)
+        self.page = _page_head(192)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def frozen_features(self, photos: Tensor) -> Tensor:
+        """None of it is frozen."""
+        return photos.new_zeros(len(photos), 0)
+
+    def forward(self, photos: Tensor, features: Tensor) -> Found:
+        """For RGB photos from 0 to 1."""
+        stem, *stages = self.backbone
+        quarter = stages[0](functional.max_pool2d(stem(_normalised(photos, self.conv_out.weight)).relu_(), 3, 2, 1))
+        eighth = stages[1](quarter)
+        x = self.narrow(stages[2](eighth))
+        whole = _pooled(x)
+        x = x + self.whole(whole)
+        for layer in self.context:
+            x = x + layer(x)
+        x = self.fine(_joined(self.middle(_joined(x, eighth)), quarter))
+        return Found(self.conv_out(x).float(), self.page(whole.flatten(1)).float()[:, 0])
+
+    @torch.no_grad()
+    def load_resnet(self, weights: Mapping[str, Tensor]) -> None:
+        """Takes the backbone from a transformers ResNet-18, folding each batch norm into its convolution."""
+        for name, convolution in self.backbone.named_modules():
+            if not isinstance(convolution, nn.Conv2d):
+                continue
+            source = "resnet.embedder.embedder"
+            if name != "0":
+                stage, block, part = name.split(".")
+                layer = {"first": "layer.0", "second": "layer.1"}.get(part, part)
+                source = f"resnet.encoder.stages.{int(stage) - 1}.layers.{block}.{layer}"
+            norm = {
+                key: weights[f"{source}.normalization.{key}"]
+                for key in ("weight", "bias", "running_mean", "running_var")
+            }
+            scale = norm["weight"] / (norm["running_var"] + 1e-5).sqrt()
+            convolution.weight.copy_(weights[f"{source}.convolution.weight"] * scale[:, None, None, None])
+            convolution.get_parameter("bias").copy_(norm["bias"] - scale * norm["running_mean"])
+
+
+@cache
+def _dino(name: str) -> Any:
+    """From the cache if it is there, so that only the first use needs the network."""
+    try:
+        from transformers import Dinov2Model
+        from transformers.utils import logging
+    except ImportError as error:
+        raise ValueError(
+            f"this model's finder needs transformers: install eda-diffusers with its extra, as in "
+            f'`pip install ".[large]"`, or use the `shadow` model ({error})'
+        ) from error
+    logging.disable_progress_bar()
+    for local_files_only in (True, False):
+        try:
+            backbone = Dinov2Model.from_pretrained(name, use_safetensors=True, local_files_only=local_files_only)
+            return backbone.eval().requires_grad_(False)
+        except (OSError, RuntimeError) as error:
+            cause = str(error).splitlines()[0]
+    raise OSError(
+        f"this model's finder needs {name} from the Hugging Face Hub: run `hf download {name}` once with a network, "
+        f"or use the `shadow` model, which needs none ({cause})"
+    )
+
+
+class DinoFinder(nn.Module):
+    """A small head on a frozen DINOv2, which knows objects from their shadows. Only the head is saved."""
+
+    sees_mirror = False
+
+    def __init__(self, backbone: str) -> None:
+        super().__init__()
+        self.backbone_name = backbone
+        self.narrow = nn.Sequential(nn.Dropout2d(0.25), _layer(len(_DINO_LAYERS) * _DINO_WIDTH, 96, 1))
+        self.whole = nn.Conv2d(192, 96, 1)
+        self.context = nn.ModuleList(_layer(96, 96, dilation=d) for d in (1, 2))
+        self.meaning = _layer(96, 32, 1)
+        self.colour = nn.Sequential(nn.Conv2d(6, 32, 6, 4, 1), nn.ReLU(), _layer(32, 32))
+        self.middle = _layer(64, 48)
+        self.edges = nn.ModuleList(_layer(48, 48) for _ in range(2))
+        self.conv_out = nn.Conv2d(48, 1, 3, padding=1)
+        self.page = _page_head(192)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def frozen_features(self, photos: Tensor) -> Tensor:
+        """Four of the backbone's layers, (batch, channels, rows, columns). They cost most, so training keeps them."""
+        like = self.conv_out.weight
+        with torch.inference_mode(False):
+            backbone = _dino(self.backbone_name).to(like.device, like.dtype)
+        grid = [round(n * _PATCHES_PER_PIXEL) for n in photos.shape[2:]]
+        pixels = _normalised(resize(photos, [n * _DINO_PATCH for n in grid]), like)
+        hidden = backbone(pixels, output_hidden_states=True).hidden_states
+        tokens = [functional.layer_norm(hidden[layer][:, 1:], [_DINO_WIDTH]) for layer in _DINO_LAYERS]
+        return torch.cat(tokens, dim=2).mT.unflatten(2, grid)
+
+    def forward(self, photos: Tensor, features: Tensor) -> Found:
+        """For RGB photos from 0 to 1, and their `frozen_features`."""
+        like = self.conv_out.weight
+        x = self.narrow(features.to(like.dtype))
+        whole = _pooled(x)
+        x = x + self.whole(whole)
+        for layer in self.context:
+            x = x + layer(x)
+        light = to_log(photos)
+        relative = torch.cat([light - light.mean((2, 3), keepdim=True), 4 * (light - light.mean(1, keepdim=True))], 1)
+        colour = self.colour(relative.to(like.dtype, memory_format=torch.channels_last))
+        x = self.middle(torch.cat([resize(self.meaning(x), colour.shape[2:]).to(colour.dtype), colour], dim=1))
+        for layer in self.edges:
+            x = x + layer(x)
+        return Found(self.conv_out(x).float(), self.page(whole.flatten(1)).float()[:, 0])
