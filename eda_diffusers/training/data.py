@@ -1,4 +1,4 @@
-"""The data flags, checks and splits that the recipes for 2-D images share."""
+"""The data flags, checks and splits that the recipes share."""
 
 import argparse
 from collections.abc import Callable, Sequence
@@ -13,17 +13,23 @@ from ..ops.draws import Draws
 
 T = TypeVar("T")
 
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 32
+
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--train_data_dir", type=Path, help="an imagefolder, paired folders, or clean images")
     source.add_argument("--dataset_name", help="a dataset on the Hub")
+    parser.add_argument("--validation_data_dir", type=Path, help="your own cases, in the place of held-out ones")
     for role in ROLES:
         parser.add_argument(f"--{role}_column", default=role, help=f"the column or subfolder of {role} images")
 
 
-def examples_from(args: argparse.Namespace) -> list[Example]:
-    return find_examples(args.train_data_dir, args.dataset_name, [getattr(args, f"{role}_column") for role in ROLES])
+def examples_from(args: argparse.Namespace) -> tuple[list[Example], list[Example]]:
+    """The examples to train on, and those of --validation_data_dir, if it is given."""
+    columns = [getattr(args, f"{role}_column") for role in ROLES]
+    training = find_examples(args.train_data_dir, args.dataset_name, columns)
+    return training, find_examples(args.validation_data_dir, None, columns, "validation")
 
 
 def load_all(examples: Sequence[Example], load: Callable[[Example], T]) -> list[T]:
@@ -38,19 +44,18 @@ def load_all(examples: Sequence[Example], load: Callable[[Example], T]) -> list[
     return loaded
 
 
-def hold_out(examples: Sequence[Example], share: float = 0.1) -> tuple[list[Example], list[Example]]:
-    """Splits into training and validation examples, keeping each scene, or each clean image, on one side."""
-    keys = [example["clean"] if example.get("scene") is None else example["scene"] for example in examples]
-    groups = list(dict.fromkeys(keys))
-    if len(groups) == 1:
-        raise ValueError("training needs at least two scenes, since one is held out for validation")
-    chosen = {
-        groups[i]
-        for i in np.random.default_rng(0).permutation(len(groups))[: min(max(1, round(share * len(groups))), 32)]
-    }
-    return tuple(
-        [e for e, key in zip(examples, keys, strict=True) if (key in chosen) == held] for held in (False, True)
-    )  # type: ignore[return-value]
+def hold_out(examples: Sequence[Example], given: Sequence[Example] = ()) -> tuple[list[Example], list[Example]]:
+    """Training and validation examples. Unless some are `given`, a few scenes, or clean images, are held out."""
+    if given:
+        return list(examples), list(given)
+    scenes = [example["clean"] if example.get("scene") is None else example["scene"] for example in examples]
+    distinct = list(dict.fromkeys(scenes))
+    if len(distinct) == 1:
+        raise ValueError("training needs at least two scenes, since one is held out; or give --validation_data_dir")
+    count = min(max(1, round(_HELD_OUT_SHARE * len(distinct))), _MOST_HELD_OUT)
+    held = {distinct[index] for index in np.random.default_rng(0).permutation(len(distinct))[:count]}
+    pairs = list(zip(examples, scenes, strict=True))
+    return [one for one, scene in pairs if scene not in held], [one for one, scene in pairs if scene in held]
 
 
 def random_crop(images: Tensor, size: int, draws: Draws) -> Tensor:
