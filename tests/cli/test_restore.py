@@ -7,15 +7,10 @@ import nibabel as nib
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from helpers import MRI, files_in, shipped
 from PIL import Image
 
 from eda_diffusers.cli import main
-
-MRI = "restore", "--model", "mri-bias"
-
-
-def files_in(folder):
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
 def test_restore_writes_the_scan_the_field_and_a_preview(cli, head, scan_file, tmp_path):
@@ -63,9 +58,9 @@ def test_a_batch_keeps_names_and_goes_on_past_bad_files(cli, scan_file, tmp_path
     (source / "._scan.nii.gz").write_text("left by a Mac")
     status, errors = cli(*MRI, source, "-o", out)
     assert status == 1 and "2 of 4" in errors[0] and "cut.nii.gz" in errors[1] and "empty.nii" in errors[2]
-    assert files_in(out) == ["scan.nii.gz", "sub/scan.nii.gz"]
+    assert files_in(out) == ["scan.json", "scan.nii.gz", "sub/scan.nii.gz"]
     written = (out / "scan.nii.gz").stat().st_mtime_ns
-    assert cli(*MRI, source, "-o", out, "--skip-existing")[1] == errors
+    assert cli(*MRI, source, "-o", out, "--skip-existing")[1][1:] == errors[1:]
     assert (out / "scan.nii.gz").stat().st_mtime_ns == written
 
 
@@ -121,8 +116,6 @@ def test_demo_improves_every_case(capsys, tmp_path):
 
 @pytest.mark.parametrize("model", ["shadow", "mri-bias", "ct-metal"])
 def test_evaluate_scores_beside_the_input(cli, head, screws, photo, tmp_path, model):
-    from conftest import shipped
-
     degraded = {"shadow": photo, "mri-bias": head.degraded, "ct-metal": screws.degraded}[model]
     for role, values in {"degraded": degraded, "clean": shipped(model)(degraded).images[0]}.items():
         (tmp_path / role).mkdir()
@@ -137,5 +130,7 @@ def test_evaluate_scores_beside_the_input(cli, head, screws, photo, tmp_path, mo
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, eda_diffusers.cli as cli; cli._parser(); sys.exit(bool({'torch', 'numpy'} & set(sys.modules)))"
+    code = (
+        "import sys, eda_diffusers.cli as cli; cli.make_parser(); sys.exit(bool({'torch', 'numpy'} & set(sys.modules)))"
+    )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -13,16 +13,11 @@ import nibabel as nib
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from helpers import MRI, files_in, save
 from PIL import Image
-from test_cli import MRI, files_in
 
-from eda_diffusers.io import volume_files
+from eda_diffusers.io import facts
 from eda_diffusers.io.pairs import find_examples
-
-
-def save(values, path, mm=2.5):
-    nib.save(nib.Nifti1Image(values, np.diag([mm, mm, mm, 1])), path)
-    return path
 
 
 @pytest.mark.parametrize("form", ["255", "trailing axis", "RGB type", "RGB axis", "RGB NRRD", "turned"])
@@ -79,7 +74,7 @@ def test_a_useless_file_gets_one_line(cli, head, screws, scan_file, tmp_path, mo
 @pytest.mark.parametrize("suffix", [".nii", ".mha"])
 def test_a_size_past_the_limit_is_refused(cli, scan_file, tmp_path, monkeypatch, suffix):
     sitk.WriteImage(sitk.ReadImage(scan_file), tmp_path / f"large{suffix}")
-    monkeypatch.setattr(volume_files, "MAX_VOXELS", 1000)
+    monkeypatch.setattr(facts, "MAX_VOXELS", 1000)
     status, [error] = cli(*MRI, tmp_path / f"large{suffix}", "-o", tmp_path / "out.nii")
     assert status == 1 and "past the limit of 1,000" in error
 
@@ -93,7 +88,7 @@ def test_a_bids_tree_gives_its_raw_scans(cli, scan_file, tmp_path):
     (root / "sub-2").symlink_to(scan_file.parent)
     (scan_file.parent / "loop").symlink_to(root)
     assert cli(*MRI, root, "-o", root / "derivatives" / "eda") == (0, [])
-    assert files_in(root / "derivatives" / "eda") == ["sub-2/scan.nii.gz", raw]
+    assert files_in(root / "derivatives" / "eda") == ["dataset_description.json", "sub-2/scan.nii.gz", raw]
     assert cli(*MRI, root / "sourcedata", "-o", tmp_path / "named") == (0, [])
 
 
@@ -143,7 +138,13 @@ def test_restore_imports_nothing_for_training_or_scoring(scan_file, tmp_path):
     command = [sys.executable, "-c", code, *MRI, scan_file, "-o", tmp_path / "a.nii"]
     loaded = set(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split())
     unwanted = {"datasets", "evaluate", "tensorboard", "transformers", "skimage", "xraydb", "SimpleITK"}
-    assert "torch" in loaded and not loaded & {*unwanted, "eda_diffusers.training", "eda_diffusers.metrics"}
+    assert "torch" in loaded and not loaded & {
+        *unwanted,
+        "eda_diffusers.training",
+        "eda_diffusers.metrics",
+        "eda_diffusers.tasks.bias_field.recipe",
+        "eda_diffusers.tasks.metal.task",
+    }
 
 
 def test_local_work_looks_up_no_host(cli, photo, tmp_path, monkeypatch):
