@@ -1,7 +1,7 @@
 """Train or fine-tune MRI bias field correction: `accelerate launch examples/train_bias_field.py --help`."""
 
-from eda_diffusers.training.bias_field import BiasFieldRecipe
-from eda_diffusers.training.loop import train
+from eda_diffusers import train
+from eda_diffusers.tasks.bias_field.recipe import BiasFieldRecipe
 
 if __name__ == "__main__":
     train(BiasFieldRecipe)

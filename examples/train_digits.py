@@ -2,9 +2,9 @@
 
 import sys
 
+from eda_diffusers import train
+from eda_diffusers.tasks.digits.recipe import VARIANTS, DigitsRecipe
 from eda_diffusers.training.arguments import parse_arguments
-from eda_diffusers.training.digits import VARIANTS, DigitsRecipe
-from eda_diffusers.training.loop import train
 
 if __name__ == "__main__":
     args = parse_arguments(DigitsRecipe, None)
