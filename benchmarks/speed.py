@@ -1,146 +1,143 @@
-"""Times each task in Python and on the command line, beside its peer, on generated inputs. Needs GNU time."""
+"""Times each task in Python and on the command line, beside its peer.
+
+python benchmarks/speed.py                   # on generated inputs
+python benchmarks/speed.py --files MY_SCANS  # MRI against N4, on your own 3-D scans
+"""
 
 import argparse
-import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 import SimpleITK as sitk
-import torch
-from gaussian import gaussian_sampler
 from n4 import n4
 from PIL import Image
+from timing import COMMAND, cold, warm, warm_seconds
 
-from eda_diffusers import EDARestorationPipeline, baselines
-from eda_diffusers.commands.demo import biased_head, shadowed_photo, slice_with_screws
+from eda_diffusers import baselines
+from eda_diffusers.cli.common import load_pipeline
+from eda_diffusers.io.sorting import Sorter
 from eda_diffusers.ops.draws import Draws
 from eda_diffusers.pictures import colour
+from eda_diffusers.tasks.bias_field.showcase import biased_head
+from eda_diffusers.tasks.metal.showcase import slice_with_screws
+from eda_diffusers.tasks.shadow.showcase import shadowed_photo
 
-COMMAND = [sys.executable, "-m", "eda_diffusers"]
-
-
-def warm(name: str, call: Callable[[], object], repeats: int = 5) -> float:
-    seconds = []
-    for _ in range(repeats + (repeats > 1)):
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    median = statistics.median(seconds[-repeats:])
-    print(f"| {name} | {median:.3f} | |", flush=True)
-    return median
+N4 = [sys.executable, Path(__file__).with_name("n4.py")]
+SIZES = {
+    "usual": {"head mm": (1.0, 0.46), "slice": (512, 1620), "slices": 500, "photo": (640, 4000, 12648)},
+    "tiny": {"head mm": (8.0,), "slice": (64,), "slices": 2, "photo": (64,)},
+}
+"""The last of each kind is ten times the usual input."""
+METAL_EVERY = 25
 
 
-def cold(name: str, *command: object) -> None:
-    """Through GNU time, since a child of this process would inherit its peak memory."""
-    result = subprocess.run(["time", "-f", "%e %M", *map(str, command)], capture_output=True, text=True, check=True)
-    seconds, kilobytes = result.stderr.split()[-2:]
-    print(f"| {name} | {seconds} | {int(kilobytes) * 1024 / 1e9:.2f} |", flush=True)
-
-
-def restore(name: str, model: str, source: Path) -> None:
-    cold(
-        f"{name}, command", *COMMAND, "restore", "--model", model, source, "-o", source.with_name(f"out_{source.name}")
-    )
-
-
-def load(name: str, device: str, dtype: torch.dtype = torch.float32) -> EDARestorationPipeline:
-    pipe = EDARestorationPipeline.from_pretrained(name, dtype=dtype).to(device)
+def load(name: str, args: argparse.Namespace):
+    pipe = load_pipeline(name, args.device, args.dtype)
     pipe.set_progress_bar_config(disable=True)
     return pipe
 
 
-def options(name: str, model: str, image: object, device: str) -> None:
-    """Times half precision and torch.compile, and says how far each result lies from the CPU's in float32."""
-    reference = load(model, "cpu")(image, output_type="np").images[0]
-    for dtype, compiled in ((torch.float32, False), (torch.bfloat16, False), (torch.bfloat16, True)):
-        pipe = load(model, device, dtype)
-        if compiled:
-            pipe.unet.compile()
-        gap = np.abs(pipe(image, output_type="np").images[0] - reference).mean() / np.ptp(reference)
-        warm(f"{name}, {dtype}{', compiled' * compiled}, off by {gap:.1e} of the range", partial(pipe, image), 3)
+def restore(name: str, model: str, output: Path, *sources: Path) -> float:
+    return cold(f"{name}, command", *COMMAND, "restore", "--model", model, *sources, "-o", output)
+
+
+def own_scans(folder: Path, args: argparse.Namespace) -> None:
+    items = Sorter("volume", "MR").sort([args.files])
+    paths = [item.source for item in items if isinstance(item.source, Path) and not (item.passed_over or item.error)]
+    pipe, ratios, used = load("mri-bias", args), [], []
+    for path in paths:
+        image = sitk.ReadImage(path, sitk.sitkFloat32)
+        try:
+            ours = warm_seconds(partial(pipe, image), 3)
+        except ValueError:
+            continue
+        theirs = warm_seconds(partial(n4, image), 1)
+        print(f"| {path.name} {image.GetSize()}, Python; N4 takes {theirs:.2f} | {ours:.3f} | |", flush=True)
+        ratios.append(theirs / ours)
+        used.append(path)
+    ours = restore(f"{len(used)} files", "mri-bias", f"{folder}/ours/", *used)
+    theirs = cold(f"{len(used)} files, N4", *N4, folder / "n4", *used)
+    median = statistics.median(ratios)
+    print(f"\nIn Python, {median:.1f}x N4 at the median, from {min(ratios):.1f}x to {max(ratios):.1f}x.")
+    print(f"From file to file, {theirs / ours:.1f}x.")
 
 
 def mri(folder: Path, args: argparse.Namespace) -> None:
-    pipe, scans = load("mri-bias", args.device), folder / "scans"
-    for mm in (2.0, 1.0, 0.46):
-        voxels = biased_head(Draws(1), mm).degraded
-        image = sitk.GetImageFromArray(voxels.T)
-        image.SetSpacing([mm] * 3)
-        warm(f"MRI {mm} mm {voxels.shape}, Python", partial(pipe, voxels))
-        warm(f"MRI {mm} mm, N4", partial(n4, image), 1)
-        if mm == 1:
-            options("MRI 1 mm", "mri-bias", voxels, args.device)
-            warm("MRI 1 mm, Gaussian", gaussian_sampler(pipe, voxels), 1)
-    scans.mkdir()
-    for index in range(args.scans):
-        voxels = (10 * biased_head(Draws(index), 1.0).degraded).astype(np.int16)
-        nib.save(nib.Nifti1Image(voxels, np.eye(4)), scans / f"{index}.nii.gz")
-    nib.save(nib.Nifti1Image(np.pad(voxels, [(0, 256 - n) for n in voxels.shape]), np.eye(4)), folder / "256.nii.gz")
-    restore("MRI 256³", "mri-bias", folder / "256.nii.gz")
-    restore(f"MRI, {args.scans} files at 1 mm", "mri-bias", scans)
-    cold(
-        f"MRI, {args.scans} files at 1 mm, N4", sys.executable, Path(__file__).with_name("n4.py"), scans, folder / "n4"
-    )
+    pipe = load("mri-bias", args)
+    for mm in SIZES[args.size]["head mm"]:
+        voxels, path = (10 * biased_head(Draws(1), mm).degraded).astype(np.int16), folder / f"{mm}.nii.gz"
+        nib.save(nib.Nifti1Image(voxels, np.diag([mm, mm, mm, 1])), path)
+        warm(f"MRI {voxels.shape}, Python", partial(pipe, voxels))
+        restore(f"MRI {voxels.shape}", "mri-bias", folder / f"out_{path.name}", path)
 
 
-def ct(folder: Path, args: argparse.Namespace) -> None:
-    pipe = load("ct-metal", args.device)
-    for size in (256, 1620, 512):
-        hu = slice_with_screws(Draws(1), size).degraded
-        warm(f"CT {size}² with metal, Python", partial(pipe, hu), 3)
-        warm(f"CT {size}² with metal, NMAR", partial(baselines.nmar, hu), 3)
-    options("CT 512²", "ct-metal", hu, args.device)
-    warm("CT 512², Gaussian", gaussian_sampler(pipe, hu), 1)
-    warm("CT, 10 slices of 512² with metal, Python", partial(pipe, np.stack([hu] * 10, axis=2)), 1)
-    clean = hu.clip(max=1500)
-    warm("CT 512² without metal, Python", partial(pipe, clean))
-    (folder / "series").mkdir()
+def write_series(folder: Path, slices: list[np.ndarray]) -> Path:
+    folder.mkdir()
     writer = sitk.ImageFileWriter()
     writer.KeepOriginalImageUIDOn()
-    for index in range(500):
-        image = sitk.GetImageFromArray((hu if index < args.metal_slices else clean).T.astype(np.int16))
+    for index, hu in enumerate(slices):
+        image = sitk.GetImageFromArray(hu.T.astype(np.int16))
         tags = {"0008|0060": "CT", "0020|000e": "1.2.3", "0008|0018": f"1.2.3.{index}", "0020|0032": f"0\\0\\{index}"}
         for tag, value in tags.items():
             image.SetMetaData(tag, value)
-        writer.SetFileName(str(folder / "series" / f"{index}.dcm"))
+        writer.SetFileName(str(folder / f"{index}.dcm"))
         writer.Execute(image)
-    restore("CT, one DICOM slice with metal", "ct-metal", shutil.copy(folder / "series" / "0.dcm", folder / "one.dcm"))
-    restore(f"CT, 500 DICOM slices, {args.metal_slices} with metal", "ct-metal", folder / "series")
+    return folder
 
 
-def shadow(folder: Path, args: argparse.Namespace) -> None:
-    pipe, photo = load("shadow", args.device), colour(shadowed_photo(Draws(0)).degraded)
-    for width, height in ((640, 480), (4000, 3000), (12648, 9486)):
-        large, name = photo.resize((width, height), Image.Resampling.BICUBIC), f"Shadow {width}×{height}"
-        warm(f"{name}, Python", partial(pipe, large), 3)
-        if width == 640:
-            options(name, "shadow", large, args.device)
-            warm(f"{name}, Gaussian", gaussian_sampler(pipe, large), 1)
+def ct(folder: Path, args: argparse.Namespace) -> None:
+    pipe, sizes = load("ct-metal", args), SIZES[args.size]
+    slices = [slice_with_screws(Draws(1), side).degraded for side in sizes["slice"]]
+    for hu in slices:
+        warm(f"CT {len(hu)}² with metal, Python", partial(pipe, hu), 5)
+        warm(f"CT {len(hu)}² with metal, NMAR", partial(baselines.nmar, hu), 5)
+    hu = slices[0]
+    warm(f"CT, 10 slices of {len(hu)}² with metal, Python", partial(pipe, np.stack([hu] * 10, axis=2)), 1)
+    restore("CT, one DICOM slice with metal", "ct-metal", folder / "a", write_series(folder / "one", [hu]))
+    series = [hu if index < sizes["slices"] / METAL_EVERY else hu.clip(max=1000) for index in range(sizes["slices"])]
+    name = f"CT, {len(series)} DICOM slices, one in {METAL_EVERY} with metal"
+    restore(name, "ct-metal", folder / "b", write_series(folder / "series", series))
+
+
+def shadow(folder: Path, args: argparse.Namespace, model: str = "shadow") -> None:
+    pipe, photo = load(model, args), colour(shadowed_photo(Draws(0)).degraded)
+    for width in SIZES[args.size]["photo"]:
+        large, name = (
+            photo.resize((width, width * 3 // 4), Image.Resampling.BICUBIC),
+            f"`{model}`, {width}×{width * 3 // 4}",
+        )
+        warm(f"{name}, Python", partial(pipe, large))
         large.save(folder / f"{width}.jpg", quality=95)
-        restore(name, "shadow", folder / f"{width}.jpg")
+        restore(name, model, folder / f"out_{width}.jpg", folder / f"{width}.jpg")
 
 
 def main() -> None:
-    tasks = {task.__name__: task for task in (mri, ct, shadow)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    tasks = {"mri": mri, "ct": ct, "shadow": shadow, "shadow-large": partial(shadow, model="shadow-large")}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--files", type=Path, help="a folder of MRI in NIfTI, NRRD or MetaImage")
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=list(tasks))
+    parser.add_argument("--size", choices=SIZES, default="usual")
     parser.add_argument("--device", default="cpu", help="for the timings in Python")
-    parser.add_argument("--scans", type=int, default=20)
-    parser.add_argument("--metal_slices", type=int, default=20)
+    parser.add_argument("--dtype", default="float32", help="for the timings in Python")
     args = parser.parse_args()
     print("| Case | Seconds | Peak GB |\n|---|---|---|")
-    cold("`--help`", *COMMAND, "--help")
-    for name in args.tasks:
+    if not args.files:
+        cold("`--help`", *COMMAND, "--help")
+        hidden = "import sys; sys.modules.update(transformers=None, peft=None)"
+        cold(
+            "Importing `UNet2DModel`, without transformers",
+            sys.executable,
+            "-c",
+            f"{hidden}; from diffusers import UNet2DModel",
+        )
+    for task in [own_scans] if args.files else [tasks[name] for name in args.tasks]:
         with tempfile.TemporaryDirectory() as folder:
-            tasks[name](Path(folder), args)
+            task(Path(folder), args)
 
 
 if __name__ == "__main__":

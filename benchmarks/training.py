@@ -1,19 +1,20 @@
-"""Times each task's training on generated data. Flags go to the training scripts: --mixed_precision bf16, say."""
+"""Times each task's training on generated data. Other flags go to the training scripts: --mixed_precision bf16, say."""
 
-import sys
+import argparse
 import tempfile
 import time
 
-from eda_diffusers.training.bias_field import BiasFieldRecipe
-from eda_diffusers.training.loop import train
-from eda_diffusers.training.metal import MetalRecipe
-from eda_diffusers.training.recipe import Recipe
-from eda_diffusers.training.shadow import ShadowRecipe
+from eda_diffusers import Recipe, train
+from eda_diffusers.tasks.bias_field.recipe import BiasFieldRecipe
+from eda_diffusers.tasks.metal.recipe import MetalRecipe
+from eda_diffusers.tasks.shadow.recipe import ShadowRecipe
+from eda_diffusers.training.recipe import Validation
 
-WARM_UP, STEPS = 10, 30
+RECIPES = {"MRI": (BiasFieldRecipe, []), "CT": (MetalRecipe, ["--simulations", "4"]), "Shadow": (ShadowRecipe, [])}
 
 
-def images_per_second(recipe: type[Recipe], flags: list[str]) -> float:
+def images_per_second(recipe: type[Recipe], steps: int, flags: list[str]) -> float:
+    """The first quarter of the steps warm up."""
     starts, sizes = [], []
 
     class Timed(recipe):
@@ -23,14 +24,19 @@ def images_per_second(recipe: type[Recipe], flags: list[str]) -> float:
             sizes.append(len(batch.clean))
             return batch
 
+        def validate(self, pipeline):
+            return Validation({"nothing": 0.0}, 0.0)
+
     with tempfile.TemporaryDirectory() as folder:
-        train(Timed, ["--output_dir", folder, "--max_train_steps", str(WARM_UP + STEPS + 1), *flags])
-    return sum(sizes[WARM_UP:-1]) / (starts[-1] - starts[WARM_UP])
+        train(Timed, ["--output_dir", folder, "--max_train_steps", str(steps + 1), "--keep", "last", *flags])
+    return sum(sizes[steps // 4 : -1]) / (starts[-1] - starts[steps // 4])
 
 
 if __name__ == "__main__":
-    recipes = {"MRI": (BiasFieldRecipe, []), "CT": (MetalRecipe, ["--simulations", "4"]), "Shadow": (ShadowRecipe, [])}
-    rates = {name: images_per_second(recipe, flags + sys.argv[1:]) for name, (recipe, flags) in recipes.items()}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=40)
+    args, more = parser.parse_known_args()
+    rates = {name: images_per_second(recipe, args.steps, flags + more) for name, (recipe, flags) in RECIPES.items()}
     print("| Task | Images a second |\n|---|---|")
     for name, rate in rates.items():
         print(f"| {name} | {rate:.1f} |")
