@@ -1,21 +1,18 @@
-from functools import cache
+import os
+from dataclasses import dataclass
 
-import nibabel as nib
-import numpy as np
 import pytest
 import torch
+from helpers import save, shipped, write_pairs
 
-from eda_diffusers import EDARestorationPipeline
 from eda_diffusers.cli import main
-from eda_diffusers.commands import demo
 from eda_diffusers.ops.draws import Draws
+from eda_diffusers.tasks.bias_field.showcase import biased_head
+from eda_diffusers.tasks.metal.showcase import slice_with_screws
+from eda_diffusers.tasks.shadow.showcase import shadowed_photo
 
-
-@cache
-def shipped(name):
-    pipeline = EDARestorationPipeline.from_pretrained(name)
-    pipeline.set_progress_bar_config(disable=True)
-    return pipeline
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
 
 
 @pytest.fixture
@@ -35,35 +32,44 @@ def shadow():
 
 @pytest.fixture(scope="session")
 def head():
-    return demo.biased_head(Draws(5), spacing=2.5)
+    return biased_head(Draws(5), spacing=2.5)
 
 
 @pytest.fixture(scope="session")
 def screws():
-    return demo.slice_with_screws(Draws(5), size=192)
+    return slice_with_screws(Draws(5), size=192)
 
 
 @pytest.fixture(scope="session")
 def photo():
     """An 8-bit photo with a shadow."""
-    return (demo.shadowed_photo(Draws(0)).degraded.permute(1, 2, 0) * 255).round().to(torch.uint8).numpy()
+    return (shadowed_photo(Draws(0)).degraded.permute(1, 2, 0) * 255).round().to(torch.uint8).numpy()
 
 
 @pytest.fixture
 def scan_file(head, tmp_path):
-    path = tmp_path / "in" / "scan.nii.gz"
-    path.parent.mkdir()
-    nib.save(nib.Nifti1Image(head.degraded, np.diag([2.5, 2.5, 2.5, 1])), path)
-    return path
+    return save(head.degraded, tmp_path / "in" / "scan.nii.gz")
+
+
+@pytest.fixture
+def pairs(tmp_path):
+    return write_pairs(tmp_path / "pairs")
+
+
+@dataclass
+class Command:
+    """Runs the command, and returns its exit status and its error lines. `printed` is the rest of what it said."""
+
+    capsys: object
+    printed: str = ""
+
+    def __call__(self, *arguments):
+        self.capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        self.printed, errors = self.capsys.readouterr()
+        return status, [line for line in errors.splitlines() if line.startswith("eda-diffusers")]
 
 
 @pytest.fixture
 def cli(capsys):
-    """Runs the command, and returns its exit status and its error lines."""
-
-    def run(*arguments):
-        capsys.readouterr()
-        status = main([str(argument) for argument in arguments])
-        return status, [line for line in capsys.readouterr().err.splitlines() if line.startswith("eda-diffusers")]
-
-    return run
+    return Command(capsys)
