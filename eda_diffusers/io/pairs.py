@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from . import photo_files, volume_files
 from .names import stem
@@ -101,7 +102,7 @@ def _from_metadata(file: Path, columns: Sequence[str]) -> list[Example]:
         raise ValueError(f"the data has no column {columns[1]!r}: {file.name} needs file names under {keys['clean']}")
     examples, problems = [], []
     for number, row in enumerate(rows, 1):
-        files = {role: file.parent / str(row[key]).replace("\\", "/") for role, key in present.items() if row.get(key)}
+        files = {role: _beside(file, str(row[key])) for role, key in present.items() if row.get(key)}
         problems += [f"row {number} has no {role} image" for role in present.keys() - files.keys() - {"mask"}]
         problems += [
             f"row {number} names {path.name}, which is missing" for path in files.values() if not path.exists()
@@ -110,6 +111,13 @@ def _from_metadata(file: Path, columns: Sequence[str]) -> list[Example]:
         examples.append({"name": stem(next(iter(files.values()), file)), "scene": scene, **files})
     refuse(problems)
     return examples
+
+
+def _beside(table: Path, name: str) -> Path:
+    """The file that a cell names. Windows writes backslashes, and macOS may store an accent apart from its letter."""
+    spellings = [name, normalize("NFC", name), normalize("NFD", name)]
+    paths = [table.parent / spelling.replace("\\", "/") for spelling in spellings]
+    return next((path for path in paths if path.exists()), paths[0])
 
 
 def find_examples(

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import math
 import re
+from contextlib import suppress
 from pathlib import Path
 
 _DELIMITERS = ",;\t|"
@@ -32,7 +34,7 @@ def read_table(path: Path, column: str) -> list[dict[str, str]]:
 
 def number(row: dict[str, str], column: str) -> float:
     """A cell's number, with a decimal point or a decimal comma."""
-    try:
-        return float(row[column].replace(",", "."))
-    except (KeyError, ValueError) as error:
-        raise ValueError(f"the column {column!r} needs a number in the row {', '.join(row.values())}") from error
+    with suppress(KeyError, ValueError):
+        if math.isfinite(value := float(row[column].replace(",", "."))):
+            return value
+    raise ValueError(f"the column {column!r} needs a number in the row {', '.join(row.values())}")

@@ -47,6 +47,8 @@ def read_label_map(path: Path, device: torch.device) -> Anatomy:
     t1 = brain = None
     if table.exists():
         rows = [row for row in read_table(table, "label") if number(row, "label") < len(lookup)]
+        if not rows:
+            raise ValueError(f"{table} has no row for any label of {path.name}")
         classes = {int(number(row, "label")): int(number(row, "tissue_class")) for row in rows}
         levels = {int(number(row, "tissue_class")): number(row, "t1_mean") for row in rows}
         lookup[list(classes)] = list(classes.values())

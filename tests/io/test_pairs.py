@@ -44,6 +44,7 @@ SPREADSHEETS = {
     "tabs in UTF-16": lambda text: text.replace(",", "\t").encode("utf-16"),
     "byte order mark": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "Windows": lambda text: text.replace("/", "\\").encode("cp1252"),
+    "accents apart, as on a Mac": lambda text: text.replace("é", "e\u0301").encode(),
     "title and empty rows": lambda text: f"My pairs,\n,\n{text},\n\n".encode(),
     "spaces and capitals": lambda text: text.replace(",", " , ").replace("clean_file_name", "Clean File Name").encode(),
 }
