@@ -2,11 +2,14 @@
 
 import struct
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
+from isal import igzip
 from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError, SpatialImage
 from nibabel.wrapstruct import WrapStructError
@@ -133,7 +136,18 @@ def save_image(image: SpatialImage, path: Path, maker: str | None) -> None:
         text = description(image) or maker or ""
         image = as_nifti(voxels, affine, seconds, is_pair)
         image.header["descrip"] = text.encode()
-    image.to_file_map(_file_map(type(image), path))
+    if path.name.lower().endswith(".nii.gz"):
+        with _compressed(path) as file:
+            image.to_stream(file)
+    else:
+        image.to_file_map(_file_map(type(image), path))
+
+
+@contextmanager
+def _compressed(path: Path) -> Iterator[Any]:
+    """Gzip by ISA-L, several times as fast as zlib. With no name or time in it, equal scans give equal files."""
+    with path.open("wb") as raw, igzip.IGzipFile("", "wb", compresslevel=1, fileobj=raw, mtime=0) as file:
+        yield file
 
 
 def _as_mgh(voxels: np.ndarray, affine: np.ndarray, seconds: float | None) -> nib.MGHImage:

@@ -16,13 +16,25 @@ _MARGIN = 8
 
 def blur(images: Tensor, sigma: float | Sequence[float], ndim: int = 2) -> Tensor:
     """Gaussian blur over the last `ndim` axes, as products with the non-zero blocks of a banded matrix."""
-    sizes = images.shape[-ndim:]
-    grid = images.reshape(-1, *sizes).float()
-    for size, width in zip(sizes, sigma if isinstance(sigma, Sequence) else [sigma] * ndim, strict=True):
-        blocks = _gaussian_blocks(size, max(width, 1e-3), images.device)
-        parts = [contract(grid[:, first : first + len(table)], [table]) for first, table in blocks]
-        grid = torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0]
-    return grid.view(images.shape)
+    result, widths = images.float(), sigma if isinstance(sigma, Sequence) else [sigma] * ndim
+    with full_precision(images):
+        for axis, width in zip(range(-ndim, 0), widths, strict=True):
+            result = _blur_along(result, axis, max(width, 1e-3))
+    return result
+
+
+def _blur_along(images: Tensor, axis: int, width: float) -> Tensor:
+    size = images.shape[axis]
+    blocks = _gaussian_blocks(size, width, images.device)
+    if axis == -1:
+        lines = images.reshape(-1, size)
+        parts = [lines[:, first : first + len(table)] @ table for first, table in blocks]
+    else:
+        lines = images.reshape(-1, size, math.prod(images.shape[axis + 1 :]))
+        parts = [
+            table.T.expand(len(lines), -1, -1).bmm(lines[:, first : first + len(table)]) for first, table in blocks
+        ]
+    return (torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]).view(images.shape)
 
 
 @lru_cache(maxsize=64)
@@ -86,6 +98,12 @@ def contract(grid: Tensor, tables: Sequence[Tensor]) -> Tensor:
         for table in tables:
             grid = torch.tensordot(grid, table, dims=([1], [0]))
     return grid
+
+
+def asinh(values: Tensor) -> Tensor:
+    """The same as torch's, which a CPU computes one value at a time and so four times slower."""
+    size = values.abs()
+    return (size + (size.square() + 1).sqrt()).log().copysign(values)
 
 
 def erode(images: Tensor, radius: int) -> Tensor:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ...ops.filters import asinh
 from .field_fit import Evidence, Peaks
 from .planes import differences, take
 
@@ -94,7 +95,7 @@ def features(planes: Planes) -> Tensor:
     shift, density = peaks.locate(values.flatten(1), planes.trust.flatten(1)[:, None], with_density=True)
 
     def roughness(steps: Tensor) -> Tensor:
-        return (steps / _ROUGHNESS_UNIT).asinh() / 2
+        return asinh(steps / _ROUGHNESS_UNIT) / 2
 
     in_body = {
         "log intensity": values,

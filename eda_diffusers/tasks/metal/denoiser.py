@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...ops.filters import blur, split_bands
+from ...ops.filters import asinh, blur, split_bands
 from .priors import Priors
 
 FOLD = 2
@@ -113,7 +113,7 @@ def features(versions: Versions, condition: dict[str, Tensor]) -> Tensor:
         "tissue level": guided[:, 0].mean(1, keepdim=True),
         "grain": _GRAIN_GAIN * blur(grain, _GRAIN_BLOCKS),
     }
-    levels = torch.cat([*by_pixel.values(), *by_block.values()], dim=1).asinh_().div_(2)
+    levels = asinh(torch.cat([*by_pixel.values(), *by_block.values()], dim=1)) / 2
     return torch.cat([levels, condition["place"]], dim=1)
 
 

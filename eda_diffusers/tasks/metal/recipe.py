@@ -41,6 +41,9 @@ _DRAWN_NOISE_SHARE = 0.2
 _SOFT_TISSUE_RANGE = 0.25
 """250 HU. Beyond it, the soft-tissue terms of the loss count an error less and less."""
 _SHADING_PIXELS, _STREAK_PIXELS = 3.0, 0.8
+_GRAIN_AREA = 4.0
+_FAR_NEARNESS = 0.0
+"""The priors' nearness about 30 pixels from a screw, and 90 from a hip."""
 _VALIDATION_SLICES = 16
 _LAST_SIGMA = 0.4
 
@@ -66,6 +69,7 @@ class MetalRecipe(Recipe):
         add("--metal_shapes", type=Path, help="an .npz whose 'masks' are more implant outlines")
         add("--lesion_weight", type=float, default=3.0, help="of keeping faint lesions, in the loss")
         add("--streak_weight", type=float, default=0.5, help="of edges that the clean slice lacks, in the loss")
+        add("--grain_weight", type=float, default=0.5, help="of keeping a scan's grain away from metal, in the loss")
         add("--simulations", type=positive, default=1000, help="scans to simulate and keep, about 4 MB each")
         add(
             "--resolution",
@@ -152,8 +156,14 @@ class MetalRecipe(Recipe):
         # The least squared error leaves part of each streak, which a reader minds more than a softened edge.
         false_edges = log_error((_slopes(result) - _slopes(target)).clamp(min=0), weight, floor / 2)
         fidelity = 0.4 * everything + 0.4 * soft_tissue + 0.2 * shading
+        # It also smooths away whatever grain might be the metal's, which changes how the whole scan looks.
+        is_far = batch.condition["nearness"] < _FAR_NEARNESS
+        lost_grain = log_error((_grain(target) - _grain(result)).clamp(min=0), tissue * is_far.float(), floor / 4)
         return (
-            fidelity + self.args.streak_weight * false_edges + self.args.lesion_weight * _lost_lesions(denoised, batch)
+            fidelity
+            + self.args.streak_weight * false_edges
+            + self.args.grain_weight * lost_grain
+            + self.args.lesion_weight * _lost_lesions(denoised, batch)
         )
 
     def validate(self, pipeline: EDARestorationPipeline) -> Validation:
@@ -175,6 +185,11 @@ class MetalRecipe(Recipe):
 def _slopes(images: Tensor) -> Tensor:
     """The size of the slope down and across, as two channels."""
     return torch.cat(torch.gradient(blur(images, _STREAK_PIXELS), dim=(2, 3)), dim=1).abs()
+
+
+def _grain(images: Tensor) -> Tensor:
+    """The local size of the finest detail."""
+    return blur((images - blur(images, 1.0)).abs(), _GRAIN_AREA)
 
 
 def _lost_lesions(denoised: Tensor, batch: Batch) -> Tensor:
