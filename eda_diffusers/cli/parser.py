@@ -45,7 +45,7 @@ def _model_flags() -> argparse.ArgumentParser:
     for option in known_options():
         how: dict[str, Any] = {
             "type": option.parse,
-            "metavar": option.metavar,
+            "metavar": option.metavar or option.name.upper(),
             "action": "append" if option.repeats else "store",
         }
         how = {"action": argparse.BooleanOptionalAction} if option.parse is bool else how

@@ -75,7 +75,7 @@ class ShadowRecipe(Recipe):
         add("--teacher", help="a model whose finder labels the photos and the objects' backgrounds")
         add("--resolution", type=positive, default=192, help="side of a training crop, a multiple of 32")
         add("--backbone", help="Hub id to start a new finder from: microsoft/resnet-18, or facebook/dinov2-small")
-        add("--finder_views", type=positive, default=4000, help="views to keep a DINOv2's features of, 2 MB each")
+        add("--finder_views", type=positive, default=4000, help="views to keep a DINOv2's features of, 3 MB each")
         add("--parts", choices=PARTS, nargs="+", default=list(PARTS), help="what to train")
         add("--freeze_finder", action="store_true", help="leave the finder out of --parts, which is faster")
 
