@@ -75,7 +75,7 @@ class ShadowRecipe(Recipe):
         add("--teacher", help="a model whose finder labels the photos and the objects' backgrounds")
         add("--resolution", type=positive, default=192, help="side of a training crop, a multiple of 32")
         add("--backbone", help="Hub id to start a new finder from: microsoft/resnet-18, or facebook/dinov2-small")
-        add("--finder_views", type=positive, default=4000, help="views to keep a DINOv2's features of, 3 MB each")
+        add("--finder_views", type=positive, default=4000, help="views to keep a DINOv2's features of, 2.5 MB each")
         add("--parts", choices=PARTS, nargs="+", default=list(PARTS), help="what to train")
         add("--freeze_finder", action="store_true", help="leave the finder out of --parts, which is faster")
 
@@ -116,10 +116,11 @@ class ShadowRecipe(Recipe):
         return torch.autocast(self.device.type, enabled=self.args.mixed_precision in ("bf16", "fp16"))
 
     def _view(self, finder: Any, draws: Draws) -> tuple[Labelled, Tensor]:
-        labelled = self.scenes.labelled(draws)
+        """In half precision, since thousands are kept."""
+        photo, mask, known, is_page = self.scenes.labelled(draws)
         with self._autocast():
-            features = finder.frozen_features(labelled.photo)
-        return labelled, features.half()
+            features = finder.frozen_features(photo)
+        return Labelled(photo.half(), mask.half(), known.half(), is_page), features.half()
 
     def batch(self, pipeline: Any, draws: Draws) -> ShadowBatch:
         count, finder = self.args.train_batch_size, pipeline.task.finder
@@ -205,8 +206,8 @@ def _taught(teacher: ShadowTask, stored: Tensor) -> Tensor | None:
 
 
 def _finder_loss(task: ShadowTask, views: list[tuple[Labelled, Tensor]], draws: Draws) -> Tensor:
-    photos, masks, known = map(torch.cat, zip(*(view[:3] for view, _ in views), strict=True))
-    features = torch.cat([features.float() for _, features in views])
+    rows = [[layer.float() for layer in (view.photo, view.mask, view.known, features)] for view, features in views]
+    photos, masks, known, features = map(torch.cat, zip(*rows, strict=True))
     if draws.chance(0.5) and features.ndim == 4:  # Kept features are nearly those of the mirror image, mirrored.
         photos, masks, known, features = (layer.flip(3) for layer in (photos, masks, known, features))
     found = task.finder(photos, features)
