@@ -12,8 +12,10 @@ _PROBES = 64
 """Along each axis, to find the body."""
 _STRAY_SHARE = 0.02
 """A plane with less than this share of the body that the fullest plane has holds only strays."""
-_FEWEST_SAMPLES = 4
-"""Of a cell's eight, for it to count."""
+_SAMPLES, _FEWEST_SAMPLES = 8, 4
+"""In a cell, and of those for it to count."""
+_MOSTLY_FILLED = 0.55
+"""A body that spans less of the image than this needs the cube's cells for itself."""
 _SHORTEST_SIDE = 0.6
 """No side of the cube covers less than this share of the longest, so a thin slab is not stretched to fill it."""
 
@@ -38,11 +40,34 @@ def _usable(voxels: Tensor, weights: Tensor | None, indices: Sequence[Tensor]) -
     return usable if weights is None else usable.mul_(_pick(weights, indices) > 0)
 
 
-def _block_sums(samples: Tensor) -> Tensor:
-    """Over each 2×2×2 samples."""
-    samples = samples[::2] + samples[1::2]
-    samples = samples[:, ::2] + samples[:, 1::2]
-    return samples[:, :, ::2] + samples[:, :, 1::2]
+def _block_sums(samples: Tensor, difference_axis: int | None = None) -> Tensor:
+    """Over each 2×2×2 samples. The first four along `difference_axis` count negatively."""
+    for axis in range(3):
+        first, second = samples.unflatten(axis, (-1, 2)).unbind(axis + 1)
+        samples = second - first if axis == difference_axis else second + first
+    return samples
+
+
+def _trend(mean: Tensor, is_full: Tensor, taps: Tensor, axis: int) -> Tensor:
+    """Half the relative step between each cell's two `taps` along an axis, as the cells on either side predict it."""
+    cells = torch.arange(mean.shape[axis], device=mean.device)
+    before, after = (cells - 1).clamp(min=0), (cells + 1).clamp(max=len(cells) - 1)
+    first, second = taps.to(mean).view(-1, 2).T
+    centres = (first + second) / 2
+    share = ((second - first) / 2 / (centres[after] - centres[before])).nan_to_num(0, 0, 0)
+    step = (mean.index_select(axis, after) / mean.index_select(axis, before)).log()
+    is_known = is_full & is_full.index_select(axis, before) & is_full.index_select(axis, after)
+    return torch.where(is_known, step * share.view(-1, *[1] * (2 - axis)), 0)
+
+
+def _box(body: Tensor, shape: Sequence[int]) -> Tensor:
+    """(3, 2): where a body that was probed on a coarse grid starts and ends, in the voxels of a volume of `shape`."""
+    bounds = []
+    for axis, n in enumerate(shape):
+        profile = body.sum([other for other in range(3) if other != axis])
+        inside = (profile > _STRAY_SHARE * profile.max()).nonzero()
+        bounds.append([int(inside[0]) * n / len(profile), (int(inside[-1]) + 1) * n / len(profile)])
+    return torch.tensor(bounds, dtype=torch.float64)
 
 
 def _typical(signal: Tensor) -> float:
@@ -74,8 +99,13 @@ class Cube:
         flips: Sequence[bool],
         size: int,
         body_level: float,
+        steady: bool,
     ) -> "Cube":
-        """The cube over the body, which is whatever is brighter than `body_level` of the typical tissue."""
+        """The cube over the body, which is whatever is brighter than `body_level` of the typical tissue.
+
+        A field moves that outline, and with it the voxels that are sampled. So along an axis that the body mostly
+        fills, a `steady` cube covers all the positive voxels, which no field changes.
+        """
         probes = [((torch.arange(min(n, _PROBES)) + 0.5) * n / min(n, _PROBES)).long() for n in voxels.shape]
         indices = [n - 1 - p if flip else p for p, n, flip in zip(probes, voxels.shape, flips, strict=True)]
         coarse = _usable(voxels, weights, indices).cpu()
@@ -86,13 +116,11 @@ class Cube:
             raise ValueError("the image is constant, so it shows no anatomy")
         level = _typical(signal)
 
-        body, bounds = coarse > body_level * level, []
-        for axis, n in enumerate(voxels.shape):
-            profile = body.sum([other for other in range(3) if other != axis])
-            inside = (profile > _STRAY_SHARE * profile.max()).nonzero()
-            bounds.append([int(inside[0]) * n / len(profile), (int(inside[-1]) + 1) * n / len(profile)])
-        box, mm = torch.tensor(bounds, dtype=torch.float64), torch.tensor(spacing, dtype=torch.float64)
-        extent = box[:, 1] - box[:, 0]
+        box = _box(coarse > body_level * level, voxels.shape)
+        if steady:
+            whole = _box(coarse > 0, voxels.shape)
+            box = torch.where(box.diff() >= _MOSTLY_FILLED * whole.diff(), whole, box)
+        extent, mm = box[:, 1] - box[:, 0], torch.tensor(spacing, dtype=torch.float64)
         # Rounded, so that spacings which differ in their last digits give the same grid.
         side = extent.maximum((_SHORTEST_SIDE * (extent * mm).max() / mm).round())
         start, cell = box.mean(1) - side / 2, side / size
@@ -129,19 +157,27 @@ class Cube:
         cube[*cells] = values
         return cube
 
-    def sample(self, voxels: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Each cell's mean, in units of `level`, and relative spread, over 2×2×2 voxels. Empty cells hold zero."""
+    def sample(self, voxels: Tensor, weights: Tensor | None, detrend: bool) -> tuple[Tensor, Tensor]:
+        """Each cell's mean, in units of `level`, and relative spread, over 2×2×2 voxels. Empty cells hold zero.
+
+        With `detrend`, the spread is taken around the slope that the neighbouring cells give, so no field changes it.
+        Otherwise cells whose anatomy slopes against the field look the purest, and pull every step back towards it.
+        """
         cells, indices = self._taps()
         picked = _usable(voxels, weights, indices).div_(self.level).clamp_(max=1e3)
         count, total, squares = (_block_sums(part) for part in (picked.sign(), picked, picked.square()))
         mean = total / count.clamp(min=1)
-        spread = (squares / count.clamp(min=1) - mean.square()).clamp(min=0).sqrt() / mean.clamp(min=1e-3)
+        variance = (squares / count.clamp(min=1) - mean.square()) / mean.clamp(min=1e-3).square()
+        for axis, taps in enumerate(indices if detrend else ()):
+            slope = _block_sums(picked, axis) / (_SAMPLES * mean.clamp(min=1e-3))
+            variance += (slope - _trend(mean, count == _SAMPLES, taps, axis)).square() - slope.square()
+        spread = variance.clamp(min=0).sqrt()
         return self._placed(mean * (count >= _FEWEST_SAMPLES), cells), self._placed(spread, cells)
 
     def average(self, values: Tensor) -> Tensor:
         """Each cell's plain mean of any map of the volume."""
         cells, indices = self._taps()
-        return self._placed(_block_sums(_pick(values, indices).float()) / 8, cells)
+        return self._placed(_block_sums(_pick(values, indices).float()) / _SAMPLES, cells)
 
     def expand(self, values: Tensor, like: Tensor) -> Tensor:
         """Interpolates a cube at every voxel, in the memory layout of `like`. Beyond the cube it is constant."""

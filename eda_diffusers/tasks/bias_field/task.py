@@ -58,7 +58,8 @@ class BiasFieldTask(Task):
         iterations: Of the fit, in each step.
         body_level: The cube covers the voxels that are brighter than this share of the typical tissue.
         follows_voxels: Whether the field is taken at the voxels that a cell holds, and not at the cell's centre.
-        follows_state: Whether each step tells body from air anew, so that a dim side counts once it has been raised.
+        follows_state: Whether each step depends on the state alone, and not on the field that the scan had at first.
+            A dim side then counts as body once it has been raised.
 
     Example:
         >>> from eda_diffusers import EDARestorationPipeline
@@ -125,9 +126,10 @@ class BiasFieldTask(Task):
         self, voxels: Tensor, weights: Tensor | None, spacing: Sequence[float], flips: Sequence[bool]
     ) -> tuple[Cube, Piece]:
         """Takes a volume to model space; training calls this on simulated volumes."""
-        cube = Cube.around(voxels, weights, spacing, flips, self.config.size, self.config.body_level)
-        mean, spread = cube.sample(voxels, weights)
-        floor = _NO_SIGNAL * self.config.body_level
+        config = self.config
+        cube = Cube.around(voxels, weights, spacing, flips, config.size, config.body_level, config.follows_state)
+        mean, spread = cube.sample(voxels, weights, detrend=config.follows_state)
+        floor = _NO_SIGNAL * config.body_level
         signal = (mean > floor) * mean.square() / (mean.square() + _HALF_SIGNAL**2)
         if not (signal > 0.5).any():
             raise ValueError("the image has only scattered positive voxels, and no body to fit a field to")
