@@ -22,6 +22,13 @@ _SCALES = {40.0: 1e-4, 10.0: 0.01, 3.0: 0.04, 0.8: 0.1}
 _BRIGHTEST_WITHIN = 0.03
 """Paper within about this of the brightest sets the level to which all of it is raised."""
 _DEEPEST = -3.0
+_WHITE, _WHITE_SHARE = 0.985, 0.15
+"""A camera exposes paper below white, so a page with this share at white is a screenshot or a finished scan."""
+
+
+def is_already_white(photo: Tensor) -> bool:
+    """Such a page has no lighting to even out, and its dark panels would be taken for shadows."""
+    return bool((photo.amin(1) > _WHITE).float().mean() > _WHITE_SHARE)
 
 
 def ink_of(sharp: Tensor, small: Tensor) -> Tensor:

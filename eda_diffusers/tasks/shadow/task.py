@@ -18,8 +18,8 @@ from ...scheduler import Level
 from ...task import Condition, Demo, Piece, Request, Restored, Task
 from . import OPTIONS, denoiser
 from .finder import DinoFinder, Found, ResNetFinder
-from .paper import ink_of
-from .regions import LIKELY, regions_with
+from .paper import ink_of, is_already_white
+from .regions import LIKELY, follows_an_edge, regions_with
 from .relight import relight
 from .selector import Selector, click_at, probability
 
@@ -82,7 +82,7 @@ class ShadowTask(Task):
         clicks = _clicks(request.options.get("points"), (height, width), size)
 
         found, given = self.find(small), hint is not None or clicks is not None
-        is_page = not given and bool(found.page > 0)
+        is_page = not given and bool(found.page > 0) and not is_already_white(sharp)
         mask = self.select(small, found, hint, clicks or []) if given else self.sure_shadows(found) * (not is_page)
         ink = ink_of(sharp.to(self.device), small) if is_page else torch.zeros_like(small)
         return Scene(photo, sharp, small, self.conditions(mask, torch.tensor(given), torch.tensor(is_page), ink))
@@ -99,7 +99,7 @@ class ShadowTask(Task):
         return regions_with(chance, chance > self.config.sure, self.config.least_area * chance.numel())
 
     def select(self, photo: Tensor, found: Found, hint: Tensor | None, clicks: list[tuple[float, float]]) -> Tensor:
-        """The shadows that a mask and clicks mean, and no others."""
+        """The shadows that a mask and clicks mean, and no others. An exact mask may grow, and is never cut back."""
         light, masks = to_log(photo), [torch.zeros_like(photo[:, :1])]
 
         def meant(marked: Tensor, is_click: bool) -> Tensor:
@@ -110,7 +110,9 @@ class ShadowTask(Task):
         if hint is not None and hint.any():
             hint = hint.to(self.device)
             refined = regions_with(meant(hint, False), hint > LIKELY)
-            masks.append(refined if refined.any() else hint)
+            masks.append(refined)
+            if not refined.any() or follows_an_edge(hint, light):
+                masks.append(hint)
         for x, y in clicks:
             disc = click_at(x, y, photo)
             chance = meant(disc, True)
