@@ -13,13 +13,13 @@ import eda_diffusers
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run", type=Path)
 parser.add_argument("name")
-parser.add_argument("--sigma_min", type=float, help="the last sampling step's noise level, if not as in training")
+parser.add_argument("--sure", type=float, help="for shadows: how sure the finder must be, if not as in training")
 args = parser.parse_args()
 
 restores = (args.run / "task").is_dir()
 kind = eda_diffusers.EDARestorationPipeline if restores else eda_diffusers.EDAGenerationPipeline
 pipeline = kind.from_pretrained(args.run, torch_dtype=torch.float16)
 pipeline.card = None
-if args.sigma_min:
-    pipeline.scheduler.register_to_config(sigma_min=args.sigma_min)
+if args.sure:
+    pipeline.task.register_to_config(sure=args.sure)
 pipeline.save_pretrained(Path(__file__).parents[1] / "eda_diffusers" / "pretrained" / args.name)

@@ -32,7 +32,7 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("model", ["mri-bias", "ct-metal", "shadow", "digits"])
+@pytest.mark.parametrize("model", ["mri-bias", "ct-metal", "shadow", "shadow-large", "digits"])
 def test_a_shipped_model_is_small_and_has_a_card(model):
     folder = ROOT / "eda_diffusers" / "pretrained" / model
     card = ModelCard.load(folder / "README.md")

@@ -155,16 +155,17 @@ def test_low_weights_count_for_little(mri, argument):
     assert field_error(weighted, EVEN, BODY & ~doubted) < 0.5 * field_error(plain, EVEN, BODY & ~doubted)
 
 
-def test_smoothness_sets_how_much_detail_the_field_has(mri, head):
-    ripple = np.exp(0.12 * np.sin(np.linspace(0, 9 * np.pi, len(head.degraded))))[:, None, None].astype("f4")
+@pytest.mark.parametrize(("crossings", "looser", "stiffer"), [(9, 0.6, 1), (4, 1, 3)])
+def test_smoothness_sets_how_much_detail_the_field_has(mri, head, crossings, looser, stiffer):
+    ripple = np.exp(0.12 * np.sin(np.linspace(0, crossings * np.pi, len(head.degraded))))[:, None, None].astype("f4")
     body = body_of(head.degraded)
     left = [
         field_error(
             *(mri(scan, smoothness=smoothness).images[0] for scan in (head.degraded * ripple, head.degraded)), body
         )
-        for smoothness in (0.6, 1, 3)
+        for smoothness in (looser, stiffer)
     ]
-    assert left[0] < 0.7 * left[1] and left[1] < left[2]
+    assert left[0] < 0.7 * left[1]
 
 
 def test_a_shared_field_keeps_ratios_even_on_another_grid(mri):
