@@ -18,7 +18,7 @@ _FEWEST_PIXELS = 30
 _CENTRAL = 0.36
 """Implants lie within this many image sides of the centre, so that most stay in the field of view."""
 _ALLOYS = ("titanium", "titanium", "steel", "steel", "cobalt-chrome")
-_DENTAL_ALLOYS = ("amalgam", "gold", "titanium", "cobalt-chrome", "steel")
+DENTAL_ALLOYS = ("amalgam", "gold", "titanium", "cobalt-chrome", "steel")
 
 Point = tuple[float, float]
 
@@ -116,7 +116,7 @@ def dental_work(site: Site) -> Metal:
         else:
             radius, wall = draws.uniform(3, 5), draws.uniform(0.5, 2)
             share += site.rod(tooth, radius) - site.rod(tooth, radius - wall)
-    return Metal(share * site.body, draws.choice(_DENTAL_ALLOYS))
+    return Metal(share * site.body, draws.choice(DENTAL_ALLOYS))
 
 
 def clips(site: Site) -> Metal:

@@ -10,8 +10,9 @@ from torch.nn import functional
 
 from ..ops.draws import Draws
 from ..ops.filters import blur
+from . import jaws
 from .ct import Scanner
-from .implants import place_metal
+from .implants import Site, place_metal
 
 _AIR = -1000.0
 _DENSEST_TISSUE = 2200.0
@@ -20,6 +21,8 @@ _SMALLEST_BODY_PIXELS = 300
 _SCANNED_RADIUS = 0.68
 """In image sides. Tissue beyond it would leave the detector."""
 _STORED_FLOOR = -1024.0
+_JAW_SHARE = 0.16
+"""Of slices: those that get a made-up row of teeth. Dental work is the commonest metal, and the hardest."""
 
 
 class MetalPair(NamedTuple):
@@ -103,8 +106,12 @@ def simulate_pair(hu: Tensor, outlines: Tensor | None, draws: Draws) -> MetalPai
     """
     size = draws.choice([384, 512, 512])
     hu, zoom = _pose(hu.clamp(_AIR, _DENSEST_TISSUE), size, draws)
-    pixel_mm = min(max(draws.log_uniform(0.5, 1.1) / zoom, 0.25), 1.2)
-    metal, material = place_metal(hu, pixel_mm, outlines, draws)
+    if draws.chance(_JAW_SHARE):
+        pixel_mm = draws.uniform(*jaws.PIXEL_MM)
+        hu, (metal, material) = jaws.with_crowned_teeth(Site(hu, pixel_mm, outlines, draws))
+    else:
+        pixel_mm = min(max(draws.log_uniform(0.5, 1.1) / zoom, 0.25), 1.2)
+        metal, material = place_metal(hu, pixel_mm, outlines, draws)
     if draws.chance(0.15):
         hu = _with_contrast_agent(hu, draws)
     degraded, clean = (part[0] for part in Scanner.random(pixel_mm, draws).scan(hu[None], metal[None], material, draws))

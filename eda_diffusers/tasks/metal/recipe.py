@@ -69,7 +69,7 @@ class MetalRecipe(Recipe):
         add("--metal_shapes", type=Path, help="an .npz whose 'masks' are more implant outlines")
         add("--lesion_weight", type=float, default=3.0, help="of keeping faint lesions, in the loss")
         add("--streak_weight", type=float, default=0.5, help="of edges that the clean slice lacks, in the loss")
-        add("--grain_weight", type=float, default=0.5, help="of keeping a scan's grain away from metal, in the loss")
+        add("--grain_weight", type=float, default=0.1, help="of keeping a scan's grain away from metal, in the loss")
         add("--simulations", type=positive, default=1000, help="scans to simulate and keep, about 4 MB each")
         add(
             "--resolution",
@@ -158,7 +158,7 @@ class MetalRecipe(Recipe):
         fidelity = 0.4 * everything + 0.4 * soft_tissue + 0.2 * shading
         # It also smooths away whatever grain might be the metal's, which changes how the whole scan looks.
         is_far = batch.condition["nearness"] < _FAR_NEARNESS
-        lost_grain = log_error((_grain(target) - _grain(result)).clamp(min=0), tissue * is_far.float(), floor / 4)
+        lost_grain = log_error((_grain(target) - _grain(result)).clamp(min=0), tissue * is_far.float(), floor)
         return (
             fidelity
             + self.args.streak_weight * false_edges
