@@ -16,8 +16,6 @@ _SAMPLES, _FEWEST_SAMPLES = 8, 4
 """In a cell, and of those for it to count."""
 _MOSTLY_FILLED = 0.55
 """A body that spans less of the image than this needs the cube's cells for itself."""
-_SHORTEST_SIDE = 0.6
-"""No side of the cube covers less than this share of the longest, so a thin slab is not stretched to fill it."""
 
 
 def _memory_order(voxels: Tensor) -> list[int]:
@@ -100,6 +98,7 @@ class Cube:
         size: int,
         body_level: float,
         steady: bool,
+        shortest_side: float,
     ) -> "Cube":
         """The cube over the body, which is whatever is brighter than `body_level` of the typical tissue.
 
@@ -122,7 +121,7 @@ class Cube:
             box = torch.where(box.diff() >= _MOSTLY_FILLED * whole.diff(), whole, box)
         extent, mm = box[:, 1] - box[:, 0], torch.tensor(spacing, dtype=torch.float64)
         # Rounded, so that spacings which differ in their last digits give the same grid.
-        side = extent.maximum((_SHORTEST_SIDE * (extent * mm).max() / mm).round())
+        side = extent.maximum((shortest_side * (extent * mm).max() / mm).round())
         start, cell = box.mean(1) - side / 2, side / size
         occupied = (box - start[:, None]) / cell[:, None]
         return cls(size, tuple(voxels.shape), tuple(flips), start, cell, occupied, level)

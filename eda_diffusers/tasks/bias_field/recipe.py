@@ -28,6 +28,8 @@ from . import showcase
 from .task import BiasFieldTask
 
 _PLANES_PER_AXIS = 4
+_EVEN_TWIN_SHARE = 0.35
+"""Of twins: those with no field, which is what a second pass meets. They teach the steps to come to rest."""
 _VALIDATION_SCANS = 24
 _CHURN = 9.0
 """Each step then removes nearly all that it finds, and the next one starts over on the result."""
@@ -127,6 +129,7 @@ class BiasFieldRecipe(Recipe):
             spacing, flips = [scan.spacing[axis] for axis in axes], [draws.chance(0.5) for _ in axes]
             cube, piece = pipeline.task.lay_cube(scan.voxels.permute(axes), None, spacing, flips)
             other = random_field(scan.importance > 0, scan.spacing, scheduler, draws)
+            other = other * (not draws.chance(_EVEN_TWIN_SHARE))
             weight, *twin_fields = (
                 cube.average(part.permute(axes)) for part in (scan.importance, scan.log_field, other)
             )

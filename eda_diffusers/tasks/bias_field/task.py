@@ -60,6 +60,8 @@ class BiasFieldTask(Task):
         follows_voxels: Whether the field is taken at the voxels that a cell holds, and not at the cell's centre.
         follows_state: Whether each step depends on the state alone, and not on the field that the scan had at first.
             A dim side then counts as body once it has been raised.
+        shortest_side: No side of the cube covers less than this share of the longest. The lower it is, the more a
+            field may change across a thin slab.
 
     Example:
         >>> from eda_diffusers import EDARestorationPipeline
@@ -81,6 +83,7 @@ class BiasFieldTask(Task):
         body_level: float = 0.05,
         follows_voxels: bool = True,
         follows_state: bool = True,
+        shortest_side: float = 0.3,
     ) -> None:
         super().__init__()
         self.in_channels = denoiser.FEATURES * denoiser.FOLD**2
@@ -88,7 +91,7 @@ class BiasFieldTask(Task):
 
     @classmethod
     def upgraded_config(cls, config: dict[str, Any]) -> dict[str, Any]:
-        return {**config, "body_level": 0.25, "follows_voxels": False, "follows_state": False}
+        return {**config, "body_level": 0.25, "follows_voxels": False, "follows_state": False, "shortest_side": 0.6}
 
     def batches(self, names: Sequence[Path], options: dict[str, Any]) -> list[tuple[list[Path], dict[str, Any]]]:
         if options.get("shared_field") is None:
@@ -127,7 +130,9 @@ class BiasFieldTask(Task):
     ) -> tuple[Cube, Piece]:
         """Takes a volume to model space; training calls this on simulated volumes."""
         config = self.config
-        cube = Cube.around(voxels, weights, spacing, flips, config.size, config.body_level, config.follows_state)
+        cube = Cube.around(
+            voxels, weights, spacing, flips, config.size, config.body_level, config.follows_state, config.shortest_side
+        )
         mean, spread = cube.sample(voxels, weights, detrend=config.follows_state)
         floor = _NO_SIGNAL * config.body_level
         signal = (mean > floor) * mean.square() / (mean.square() + _HALF_SIGNAL**2)
