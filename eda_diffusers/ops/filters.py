@@ -1,7 +1,7 @@
 """Small image filters on tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
@@ -51,16 +51,16 @@ def _gaussian_blocks(size: int, width: float, device: torch.device) -> list[tupl
     return blocks
 
 
-def split_bands(images: Tensor, centres: Sequence[float]) -> Tensor:
-    """(..., H, W) as (..., band, H, W): rings of frequency around `centres`, in cycles per pixel, that sum to it."""
+def split_bands(images: Tensor, centres: Sequence[float]) -> Iterator[Tensor]:
+    """Images that sum to these, one at a time: rings of frequency around `centres`, in cycles per pixel."""
     from scipy.fft import next_fast_len
 
     height, width = images.shape[-2:]
     rows, columns = (2 * next_fast_len((n + 1) // 2 + _MARGIN, real=True) for n in (height, width))
     margins = (_MARGIN, columns - width - _MARGIN, _MARGIN, rows - height - _MARGIN)
-    spectrum = torch.fft.rfft2(functional.pad(images, margins, "replicate"))[..., None, :, :]
-    bands = torch.fft.irfft2(spectrum * _rings(rows, columns, tuple(centres), images.device))
-    return bands[..., _MARGIN : _MARGIN + height, _MARGIN : _MARGIN + width]
+    spectrum = torch.fft.rfft2(functional.pad(images, margins, "replicate"))
+    for ring in _rings(rows, columns, tuple(centres), images.device):
+        yield torch.fft.irfft2(spectrum * ring)[..., _MARGIN : _MARGIN + height, _MARGIN : _MARGIN + width]
 
 
 @lru_cache(maxsize=4)

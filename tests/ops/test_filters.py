@@ -16,7 +16,7 @@ def test_blur_is_a_gaussian_that_is_normalised_at_the_edges(shape, sigma):
 def test_bands_sum_to_the_image_and_sort_waves_by_frequency():
     y, x = torch.arange(75)[:, None], torch.arange(90)
     slow, fast = ((2 * np.pi * frequency * (0.6 * x + 0.8 * y)).cos() for frequency in (0.15, 0.45))
-    bands = split_bands((slow + fast)[None, None], (0, 0.15, 0.3))[0, 0]
+    bands = torch.cat(list(split_bands((slow + fast)[None], (0, 0.15, 0.3))))
     torch.testing.assert_close(bands.sum(0), slow + fast, atol=1e-5, rtol=0)
     torch.testing.assert_close(
         bands[1:, 20:-20, 20:-20], torch.stack([slow, fast])[:, 20:-20, 20:-20], atol=0.01, rtol=0

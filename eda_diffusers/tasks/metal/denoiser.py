@@ -69,7 +69,7 @@ def _whole_blocks(images: Tensor) -> Tensor:
 
 
 def _in_bands(images: Tensor) -> Tensor:
-    return functional.pixel_unshuffle(split_bands(images[:, 0], _BANDS)[:, :, None], FOLD)
+    return torch.stack([functional.pixel_unshuffle(band, FOLD) for band in split_bands(images, _BANDS)], dim=1)
 
 
 def condition_of(priors: Priors) -> dict[str, Tensor]:

@@ -1,5 +1,7 @@
 """Classical metal artifact reduction from the image alone: project it again, and fill in the metal's trace."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -10,6 +12,8 @@ from .units import AIR
 
 _SIZE_STEP = 32
 """Slices are padded to a multiple of this, so that similar sizes share a projector and its FFTs are quick."""
+_FINEST_SIDE = 1024
+"""A detector has about this many channels, so the streaks of a larger slice hold no finer detail."""
 _SOFT_TISSUE = (-350.0, 220.0)
 _GAS_BELOW = -900.0
 _DENSEST_BONE = 1500.0
@@ -18,27 +22,37 @@ _PRIOR_OFFSET = 10.0
 
 
 class SliceBeam:
-    """Projects and reconstructs slices of one shape, square or not."""
+    """Projects and reconstructs slices of one shape, square or not, by way of a copy of the shape `scanned`."""
 
-    def __init__(self, height: int, width: int, size: int, device: torch.device) -> None:
-        self.height, self.width, self.device = height, width, device
+    def __init__(self, shape: Sequence[int], scanned: Sequence[int], size: int, device: torch.device) -> None:
+        self.shape, self.scanned, self.device = tuple(shape), tuple(scanned), device
         self.beam = parallel_beam(size, device)
 
     @classmethod
     def around(cls, hu: Tensor) -> "SliceBeam":
-        height, width = hu.shape
-        return cls(height, width, -(-max(height, width) // _SIZE_STEP) * _SIZE_STEP, hu.device)
+        scale = min(_FINEST_SIDE / max(hu.shape), 1)
+        scanned = [max(round(scale * n), 1) for n in hu.shape]
+        return cls(hu.shape, scanned, -(-max(scanned) // _SIZE_STEP) * _SIZE_STEP, hu.device)
 
     def halved(self) -> "SliceBeam":
         """The same for every second pixel, view and bin."""
-        return SliceBeam((self.height + 1) // 2, (self.width + 1) // 2, self.beam.size // 2, self.device)
+        shape, scanned = ([(n + 1) // 2 for n in sides] for sides in (self.shape, self.scanned))
+        return SliceBeam(shape, scanned, self.beam.size // 2, self.device)
 
     def project(self, slices: Tensor) -> Tensor:
-        margins = (0, self.beam.size - self.width, 0, self.beam.size - self.height)
-        return self.beam.project(functional.pad(slices, margins))
+        height, width = self.scanned
+        margins = (0, self.beam.size - width, 0, self.beam.size - height)
+        return self.beam.project(functional.pad(_resized(slices, self.scanned), margins))
 
     def reconstruct(self, sinograms: Tensor) -> Tensor:
-        return self.beam.reconstruct(sinograms)[:, : self.height, : self.width]
+        height, width = self.scanned
+        return _resized(self.beam.reconstruct(sinograms)[:, :height, :width], self.shape)
+
+
+def _resized(slices: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if slices.shape[1:] == shape:
+        return slices
+    return functional.interpolate(slices[None], shape, mode="bicubic", antialias=True)[0]
 
 
 class Trace:

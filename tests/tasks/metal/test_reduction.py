@@ -9,6 +9,7 @@ from eda_diffusers.ops.draws import Draws
 from eda_diffusers.ops.filters import blur
 from eda_diffusers.simulation.ct import Scanner
 from eda_diffusers.simulation.trunk import made_up_slice
+from eda_diffusers.tasks.metal import sinogram
 from eda_diffusers.tasks.metal.hardening import hardening
 from eda_diffusers.tasks.metal.segmentation import edge_share, find_metal
 from eda_diffusers.tasks.metal.sinogram import Trace
@@ -155,3 +156,18 @@ def test_a_thin_coronal_reformat_is_refused(ct, screws):
     coronal = nib.Nifti1Image(np.stack([screws.degraded] * 20, axis=1), np.diag([1, 3, 1, 1]))
     with pytest.raises(ValueError, match="too thin to reslice"):
         ct(coronal)
+
+
+@pytest.mark.parametrize("columns", [slice(None), slice(31, -40)])
+def test_a_slice_finer_than_a_detector_is_restored_as_well_from_a_coarser_sinogram(ct, monkeypatch, columns):
+    rods = ((X.abs() - 25).hypot(Y) < 5).float()[None]
+    pair = torch.stack(QUIET.scan(WATER + 300 * (X.hypot(Y - 9) < 6), rods, "steel", Draws(0)))
+    scan, clean = torch.nn.functional.interpolate(pair, scale_factor=3, mode="bicubic")[:, 0, :, columns]
+    tissue = (clean > -500) & (blur(scan > 3000, 3.0) < 0.01)
+
+    def error(hu):
+        return (hu - clean)[tissue].abs().mean()
+
+    in_full = error(ct(scan).images[0])
+    monkeypatch.setattr(sinogram, "_FINEST_SIDE", 243)
+    assert error(ct(scan).images[0]) < min(1.15 * in_full, 0.5 * error(scan))
