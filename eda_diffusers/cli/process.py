@@ -1,6 +1,7 @@
 """How a command starts and ends."""
 
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -30,6 +31,8 @@ def guarded(program: str, command: Callable[[], int]) -> int:
 @contextmanager
 def quick_imports() -> Iterator[None]:
     """Hides some libraries while diffusers looks for them. Afterwards anything that needs them can import them."""
+    # torch reads this as it loads. Without huge pages, faulting tensors in takes a fifth of a large image's time.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     hidden = [name for name in _UNUSED_BY_DIFFUSERS if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()  # The collector would walk the modules' objects again and again, and they are never freed.
