@@ -1,5 +1,6 @@
 """What X-rays meet: the composition of tissues and metals, and their attenuation."""
 
+import warnings
 from functools import cache
 from typing import NamedTuple
 
@@ -45,7 +46,8 @@ class Attenuation(NamedTuple):
 @cache
 def attenuation(material: str) -> Attenuation:
     """A material's attenuation, from xraydb's tables."""
-    import xraydb
+    with warnings.catch_warnings():  # Importing it would turn on every kind of warning for the whole process.
+        import xraydb
 
     fractions, density = MATERIALS[material]
     volts = 1000 * np.append(ENERGIES_KEV, REFERENCE_KEV)

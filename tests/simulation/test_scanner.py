@@ -3,11 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from helpers import python
 
 from eda_diffusers.ops.draws import Draws
 from eda_diffusers.ops.radon import parallel_beam
 from eda_diffusers.simulation.ct import Scanner
 from eda_diffusers.simulation.fan_beam import FanBeam
+from eda_diffusers.simulation.implants import Site
+from eda_diffusers.simulation.jaws import with_crowned_teeth
 from eda_diffusers.simulation.materials import attenuation
 
 SIZE = 128
@@ -62,3 +65,15 @@ def test_an_implant_that_moves_or_runs_obliquely_streaks_more(motion):
     rod, ring = (X.hypot(Y) < 3).float()[None], (X.hypot(Y) > 10) & (X.hypot(Y) < 40)
     still, moving = (scanner.scan(WATER, rod, "steel", Draws(0)) for scanner in (QUIET, replace(QUIET, **motion)))
     assert (moving[0] - moving[1])[0][ring].std() > 2 * (still[0] - still[1])[0][ring].std()
+
+
+def test_the_attenuation_tables_turn_no_warnings_on():
+    code = "import warnings; from eda_diffusers.simulation.materials import attenuation; attenuation('water')"
+    assert python("-c", f"{code}; print(warnings.filters[0][0])").strip() != "once"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_crowns_lie_on_some_of_a_row_of_teeth(seed):
+    hu, metal = with_crowned_teeth(Site(torch.zeros(256, 256), 0.6, None, Draws(seed)))
+    teeth, crowned = hu > 150, metal.share > 0.5
+    assert 0 < crowned.sum() < 0.8 * teeth.sum() and teeth[crowned].all()
