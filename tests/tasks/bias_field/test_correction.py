@@ -186,3 +186,11 @@ def test_a_diffusion_series_is_fitted_on_its_unweighted_volumes(mri, tmp_path):
     (tmp_path / "dwi.bval").write_text("1000 5\n")
     with pytest.raises(ValueError, match="2 b-values for 3"):
         mri(path)
+
+
+def test_a_field_that_bends_across_a_thin_slab_is_removed(mri):
+    x, y, z = np.meshgrid(*(np.linspace(-1, 1, n) for n in (96, 96, 12)), indexing="ij")
+    even = np.where(np.sin(9 * x + 1) * np.sin(8 * y + z) > 0, 1000.0, 650.0)
+    biased = even * np.exp(0.5 * np.exp(-2 * ((x - 0.5) ** 2 + (z - 0.8) ** 2)))
+    corrected = mri(biased + np.random.default_rng(0).normal(0, 5, even.shape), spacing=(2, 2, 4)).images[0]
+    assert np.log(corrected / even).std() < 0.02
