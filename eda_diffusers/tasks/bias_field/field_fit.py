@@ -69,8 +69,13 @@ def _solver(gram: Tensor, prior_width: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda target: torch.cholesky_solve(target[..., None], factor)[..., 0]
 
 
-def fit_field(basis: PlaneBasis, values: Tensor, evidence: Evidence, prior_width: Tensor, iterations: int) -> Tensor:
-    """The basis weights of the most probable field in `values`, the planes' log intensities."""
+def fit_field(
+    basis: PlaneBasis, values: Tensor, evidence: Evidence, prior_width: Tensor, iterations: int, momentum: float
+) -> Tensor:
+    """The basis weights of the most probable field in `values`, the planes' log intensities.
+
+    Mean shift creeps where the histogram's peaks are broad, so each iteration looks ahead by Nesterov's momentum.
+    """
     down, across = differences(values)
     edge_gram = basis.gram(down=evidence.down, across=evidence.across)
     edge_target = basis.products(down=evidence.down * down, across=evidence.across * across)
@@ -79,8 +84,10 @@ def fit_field(basis: PlaneBasis, values: Tensor, evidence: Evidence, prior_width
     purity = evidence.tissues.sum(1).view_as(values)
     solve = _solver(edge_gram + basis.gram(values=purity), prior_width)
     peaks, pull = Peaks(evidence.bandwidth), evidence.tissues * evidence.gain[..., None]
+    last = weights
     for _ in range(iterations):
-        field = basis.field(weights)
+        field = basis.field(weights + momentum * (weights - last))
+        last = weights
         [shift] = peaks.locate((values - field).flatten(1), evidence.tissues)
         target = (pull * shift).sum(1).view_as(values).addcmul(purity, field)
         weights = solve(edge_target + basis.products(values=target))

@@ -110,7 +110,7 @@ class BiasFieldRecipe(Recipe):
             *[lambda draws: tissue_from_labels(made_up_body(draws), draws)] * 2,
             lambda draws: tissue_from_labels(made_up_rodent(draws), draws),
             *[lambda draws: tissue_from_labels(draws.choice(self.bodies), draws)] * (2 * bool(self.bodies)),
-            *[lambda draws: tissue_from_ct(self.ct_slices, draws)] * (3 * bool(self.ct_slices)),
+            *[lambda draws: tissue_from_ct(self.ct_slices, draws)] * (5 * bool(self.ct_slices)),
             *[scan] * (5 * bool(self.scans)),
         ]
 

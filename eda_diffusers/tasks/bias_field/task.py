@@ -62,6 +62,7 @@ class BiasFieldTask(Task):
             A dim side then counts as body once it has been raised.
         shortest_side: No side of the cube covers less than this share of the longest. The lower it is, the more a
             field may change across a thin slab.
+        momentum: Of the fit's iterations.
 
     Example:
         >>> from eda_diffusers import EDARestorationPipeline
@@ -79,11 +80,12 @@ class BiasFieldTask(Task):
         size: int = 64,
         slices_per_axis: int = 8,
         tissues: int = 3,
-        iterations: int = 3,
+        iterations: int = 8,
         body_level: float = 0.05,
         follows_voxels: bool = True,
         follows_state: bool = True,
         shortest_side: float = 0.3,
+        momentum: float = 0.7,
     ) -> None:
         super().__init__()
         self.in_channels = denoiser.FEATURES * denoiser.FOLD**2
@@ -91,7 +93,8 @@ class BiasFieldTask(Task):
 
     @classmethod
     def upgraded_config(cls, config: dict[str, Any]) -> dict[str, Any]:
-        return {**config, "body_level": 0.25, "follows_voxels": False, "follows_state": False, "shortest_side": 0.6}
+        cube = {"body_level": 0.25, "shortest_side": 0.6, "follows_voxels": False, "follows_state": False}
+        return {**config, **cube, "momentum": 0.0}
 
     def batches(self, names: Sequence[Path], options: dict[str, Any]) -> list[tuple[list[Path], dict[str, Any]]]:
         if options.get("shared_field") is None:
@@ -170,7 +173,8 @@ class BiasFieldTask(Task):
         with full_precision(x):
             evidence = denoiser.evidence(outputs.unflatten(0, positions.shape).movedim(3, 1), planes)
             on_planes, prior_width = PlaneBasis(basis, condition["sampling"], positions), level.sigma**_PRIOR_EXPONENT
-            weights = fit_field(on_planes, planes.values, evidence, prior_width, self.config.iterations)
+            iterations, momentum = self.config.iterations, self.config.momentum
+            weights = fit_field(on_planes, planes.values, evidence, prior_width, iterations, momentum)
             return centred(on_planes.cubes(weights)) / level.sigma
 
     def _positions(self, level: Level, condition: Condition) -> Tensor:
