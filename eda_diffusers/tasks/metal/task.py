@@ -36,6 +36,7 @@ class MetalTask(Task):
         threshold: The HU that metal reaches. By default 3000, or just under the level at which the scan saturates.
         tile: The side, in pixels, of the tiles that the network works in.
         nmar_iterations: Of the plain NMAR that is one of its priors.
+        puts_grain_back: For a network that has not learned to keep a scan's grain. It keeps some fine streaks too.
 
     Example:
         >>> from eda_diffusers import EDARestorationPipeline
@@ -49,13 +50,15 @@ class MetalTask(Task):
     windows = {"soft tissue": (-160, 240), "brain": (0, 80), "lung": (-1350, 150), "bone": (-500, 1500)}
     in_channels, out_channels = denoiser.IN_CHANNELS, denoiser.OUT_CHANNELS
 
-    def __init__(self, threshold: float | None = None, tile: int = 192, nmar_iterations: int = 1) -> None:
+    def __init__(
+        self, threshold: float | None = None, tile: int = 192, nmar_iterations: int = 1, puts_grain_back: bool = False
+    ) -> None:
         super().__init__()
 
     @classmethod
     def upgraded_config(cls, config: dict[str, Any]) -> dict[str, Any]:
         threshold = None if config["threshold"] == USUAL_THRESHOLD else config["threshold"]
-        return {**config, "threshold": threshold, "nmar_iterations": 2}
+        return {**config, "threshold": threshold, "nmar_iterations": 2, "puts_grain_back": True}
 
     def read(self, image: Any, request: Request) -> Stack:
         threshold = request.options.get("threshold") or self.config.threshold
@@ -86,6 +89,8 @@ class MetalTask(Task):
 
     def settle(self, final: Tensor, start: Piece) -> Tensor:
         """Gives the scan its own fine detail back wherever that, and not the metal, is the source of the grain."""
+        if not self.config.puts_grain_back:
+            return final
         nmar = start.condition["guided"]
         layers = torch.cat([start.state - nmar, nmar, final], dim=1)
         streaks, own, result = (layers - blur(layers, _GRAIN_PIXELS)).split(1, dim=1)
