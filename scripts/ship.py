@@ -14,12 +14,17 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run", type=Path)
 parser.add_argument("name")
 parser.add_argument("--sure", type=float, help="for shadows: how sure the finder must be, if not as in training")
+parser.add_argument("--average_with", type=Path, help="an earlier stage of the run, to average the UNet with")
 args = parser.parse_args()
 
 restores = (args.run / "task").is_dir()
 kind = eda_diffusers.EDARestorationPipeline if restores else eda_diffusers.EDAGenerationPipeline
 pipeline = kind.from_pretrained(args.run, torch_dtype=torch.float16)
 pipeline.card = None
+if args.average_with:
+    earlier = kind.from_pretrained(args.average_with).unet.state_dict()
+    for name, weight in pipeline.unet.state_dict().items():
+        weight.copy_((weight + earlier[name]) / 2)
 if args.sure:
     pipeline.task.register_to_config(sure=args.sure)
 pipeline.save_pretrained(Path(__file__).parents[1] / "eda_diffusers" / "pretrained" / args.name)
