@@ -236,7 +236,9 @@ def _basis(scheduler: EDAScheduler, smoothness: float) -> SmoothBasis:
     basis = scheduler.basis
     if not isinstance(basis, SmoothBasis):
         raise ValueError("bias field correction needs a scheduler with the smooth basis")
-    return replace(basis, order=max(1, round(basis.order / smoothness)))
+    # The prior's amplitude falls with the order, and would leave the added functions next to none.
+    widening = max(smoothness**-basis.decay, 1)
+    return replace(basis, order=max(1, round(basis.order / smoothness)), scale=basis.scale * widening)
 
 
 def _voxel_map(volume: Volume, grid: Volume) -> np.ndarray | None:

@@ -14,7 +14,7 @@ def test_the_spread_in_a_cell_is_the_same_under_a_field(shape, flip):
     draws = Draws(0)
     x, y, z = draws.grid(shape)
     tissue, field = 1 + 0.05 * draws.rand(*shape), (x - y + z).exp()
-    cube = Cube.around(tissue, None, [1, 1, 10], [flip] * 3, 64, 0.05, steady=True)
+    cube = Cube.around(tissue, None, [1, 1, 10], [flip] * 3, 64, 0.05, steady=True, shortest_side=0.6)
 
     def change(detrend):
         even, biased = (cube.sample(voxels, None, detrend)[1] for voxels in (tissue, tissue * field))
