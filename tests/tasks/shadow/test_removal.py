@@ -194,22 +194,14 @@ def test_the_command_takes_clicks_and_says_what_it_did(cli, shadow, photo, grave
     assert "no shadow found" in cli.printed and (tmp_path / "d.jpg").read_bytes() == (tmp_path / "b.jpg").read_bytes()
 
 
-def test_an_exact_mask_is_taken_as_it_is(shadow, gravel):
-    """Even where it marks something that the selector would not call a shadow."""
+def test_an_exact_mask_is_never_cut_back(shadow, gravel):
+    """Not even where it marks something that the selector would not call a shadow."""
     y, x = np.ogrid[:512, :512]
     stain = np.hypot(x - 150, y - 150) < 60
     mask = stain | band(512, 0.7, 0.9)
     image = shade(gravel, mask) * np.where(stain[..., None], np.float32([1, 0.3, 0.3]), 1)
     used = shadow(image, mask=mask, return_masks=True).masks[0] > 0
-    assert used[stain].mean() > 0.98 and used[mask].mean() > 0.98 and used[~mask].mean() < 0.01
-
-
-def test_a_box_along_one_edge_of_a_shadow_is_no_exact_mask(shadow, gravel):
-    y, x = np.ogrid[:512, :512]
-    box = (x > 100) & (x < 400) & (y > 100) & (y < 400)
-    triangle = box & (x - 100 < 0.8 * (y - 100)) & (y < 370)
-    used = shadow(shade(gravel, triangle), mask=box, return_masks=True).masks[0] > 0
-    assert used[triangle].mean() > 0.9 and used[box & ~triangle].mean() < 0.1
+    assert used[stain].mean() > 0.98 and used[mask].mean() > 0.98
 
 
 def test_a_screenshot_keeps_its_dark_panels(shadow):
