@@ -64,5 +64,5 @@ def with_crowned_teeth(site: Site) -> tuple[Tensor, Metal]:
         for region, level in ((tooth, enamel), (core * tooth, dentine), (pulp * core, draws.uniform(200, 900))):
             hu += (level - hu) * blur(region, 0.9)
         if any(first <= index < first + length for first, length in runs):
-            share += tooth * draws.choice([1, 1, 1, core, 1 - core])  # A solid crown, a filling, or a shell.
+            share += draws.choice([tooth] * 3 + [tooth * core, tooth * (1 - core)])  # Crown, filling or shell.
     return hu, Metal(share.clamp(0, 1), draws.choice(DENTAL_ALLOYS))
