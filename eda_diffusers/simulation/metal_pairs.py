@@ -21,7 +21,7 @@ _SMALLEST_BODY_PIXELS = 300
 _SCANNED_RADIUS = 0.68
 """In image sides. Tissue beyond it would leave the detector."""
 _STORED_FLOOR = -1024.0
-_JAW_SHARE = 0.16
+_MADE_UP_TEETH_SHARE = 0.16
 """Of slices: those that get a made-up row of teeth. Dental work is the commonest metal, and the hardest."""
 
 
@@ -106,7 +106,7 @@ def simulate_pair(hu: Tensor, outlines: Tensor | None, draws: Draws) -> MetalPai
     """
     size = draws.choice([384, 512, 512])
     hu, zoom = _pose(hu.clamp(_AIR, _DENSEST_TISSUE), size, draws)
-    if draws.chance(_JAW_SHARE):
+    if draws.chance(_MADE_UP_TEETH_SHARE):
         pixel_mm = draws.uniform(*jaws.PIXEL_MM)
         hu, (metal, material) = jaws.with_crowned_teeth(Site(hu, pixel_mm, outlines, draws))
     else:

@@ -28,6 +28,8 @@ _PURE_WHITE_T1 = 150
 _DARK = 0.1
 """A tissue below this, such as bone, says little about the field, and errors in it do not count."""
 _OUTSIDE_BRAIN_IMPORTANCE = 0.15
+_EPI_SHARE, _EPI_BRIGHTEST_SCALP, _EPI_DIMMING = 0.15, 0.8, (0.15, 0.4)
+"""In this share of heads fat is suppressed and the echo is long, as in EPI, so little but the brain gives a signal."""
 _CT_TISSUES = {
     "air": (-1000, (0, 0)),
     "lung": (-400, (0.01, 0.1)),
@@ -68,8 +70,9 @@ def tissue_from_scan(voxels: Tensor, spacing: Sequence[float], draws: Draws) -> 
     voxels = voxels[:: strides[0], :: strides[1], :: strides[2]].nan_to_num(0, 0, 0).clamp(min=0)
     voxels = (voxels / voxels[voxels > voxels.mean()].mean()) ** draws.log_uniform(0.85, 1.2)
     spacing = [mm * stride for mm, stride in zip(spacing, strides, strict=True)]
-    importance = (blur(voxels, 1, ndim=3) > _DARK) * (voxels > 0).float()
-    return Tissue(_with_lesions(voxels, draws), spacing, importance, (voxels > 0).float(), has_noise=True)
+    kept = (voxels > 0).float()
+    importance = (blur(voxels, 1, ndim=3) > _DARK) * kept
+    return Tissue(_with_lesions(voxels, draws), spacing, importance, kept, has_noise=True)
 
 
 def tissue_from_ct(slices: Sequence[Tensor], draws: Draws) -> Tissue:
@@ -142,8 +145,8 @@ def _head_contrast(anatomy: Anatomy, draws: Draws) -> tuple[Tensor, Tensor]:
     inside = grey + torch.where(t1 < GREY, towards_csf * (csf - grey), towards_white * (white - grey))
     if draws.chance(0.7):  # The scalp and the neck look much as they do under T1.
         levels = anatomy.t1 / WHITE * (0.3 * draws.normal(count)).exp() * draws.uniform(0.6, 1.5)
-    if draws.chance(0.15):  # With fat suppressed and a long echo, as in EPI, little but the brain gives a signal.
-        levels = levels.clamp(max=0.8) * draws.uniform(0.15, 0.4)
+    if draws.chance(_EPI_SHARE):
+        levels = levels.clamp(max=_EPI_BRIGHTEST_SCALP) * draws.uniform(*_EPI_DIMMING)
     # White matter is the most uniform tissue, and nothing outside the brain is very uniform.
     in_brain = draws.log_uniform(0.004, 0.04) * torch.where(anatomy.t1 > _PURE_WHITE_T1, 1, draws.uniform(1, 2.2))
     return torch.where(anatomy.brain, inside.clamp(min=0.03), levels), torch.where(

@@ -129,7 +129,8 @@ class BiasFieldRecipe(Recipe):
             spacing, flips = [scan.spacing[axis] for axis in axes], [draws.chance(0.5) for _ in axes]
             cube, piece = pipeline.task.lay_cube(scan.voxels.permute(axes), None, spacing, flips)
             other = random_field(scan.importance > 0, scan.spacing, scheduler, draws)
-            other = other * (not draws.chance(_EVEN_TWIN_SHARE))
+            if draws.chance(_EVEN_TWIN_SHARE):
+                other = torch.zeros_like(other)
             weight, *twin_fields = (
                 cube.average(part.permute(axes)) for part in (scan.importance, scan.log_field, other)
             )
