@@ -105,7 +105,8 @@ def features(versions: Versions, condition: dict[str, Tensor]) -> Tensor:
         "fine detail": _STREAK_GAIN * guided[:, _FINE].sum(1),
     }
     # The power outside the metal's trace, against that inside it, tells a scan's own grain from fine streaks.
-    grain = torch.cat([guided[:, _GRAINY], state[:, _GRAINY]], dim=1).abs().mean(2)
+    grainy = [*guided[:, _GRAINY].unbind(1), *state[:, _GRAINY].unbind(1)]
+    grain = torch.stack([band.abs().mean(1) for band in grainy], dim=1)
     by_block = {
         "plain NMAR's streaks": _STREAK_GAIN * plain[:, _SMOOTH].mean(2).sum(1, keepdim=True),
         "the state's streaks": _STREAK_GAIN * state[:, _SMOOTH].mean(2).sum(1, keepdim=True),
@@ -113,25 +114,28 @@ def features(versions: Versions, condition: dict[str, Tensor]) -> Tensor:
         "tissue level": guided[:, 0].mean(1, keepdim=True),
         "grain": _GRAIN_GAIN * blur(grain, _GRAIN_BLOCKS),
     }
-    levels = asinh(torch.cat([*by_pixel.values(), *by_block.values()], dim=1)) / 2
-    return torch.cat([levels, condition["place"]], dim=1)
+    levels = [asinh(group) / 2 for group in (by_pixel | by_block).values()]
+    return torch.cat([*levels, condition["place"]], dim=1)
 
 
 def estimate(outputs: Tensor, versions: Versions, left: Tensor) -> Tensor:
     """The clean slice, padded to whole blocks."""
     heads = Heads(*outputs.split(list(_HEAD_CHANNELS.values()), dim=1))
-    bands = _mix(heads.choice, versions, left) * _band_gains(heads.cut, heads.lift)[:, :, None]
-    return functional.pixel_shuffle(bands.sum(1) + _correction(heads.correction), FOLD)
+    clean, gains = _correction(heads.correction), _band_gains(heads.cut, heads.lift)
+    for band in range(len(_BANDS)):  # One at a time, since a large slice's would not fit in a CPU's cache together.
+        choice = heads.choice[:, band :: len(_BANDS)]
+        clean = clean.addcmul(gains[:, band, None], _mix(choice, [version[:, band] for version in versions], left))
+    return functional.pixel_shuffle(clean, FOLD)
 
 
-def _mix(choice: Tensor, versions: Versions, left: Tensor) -> Tensor:
-    """Zero gives a near even mix at the top level, and more of the state as σ falls."""
+def _mix(choice: Tensor, versions: list[Tensor], left: Tensor) -> Tensor:
+    """In one band. Zero gives a near even mix at the top level, and more of the state as σ falls."""
     plain, fitted, state = (2 * choice).chunk(3, dim=1)
     trust = _STATE_TRUST * (1 - left)
     odds = torch.stack([torch.zeros_like(plain), plain - 1, fitted + trust, state + trust])
-    mixed = versions.guided
-    for share, other in zip(odds.softmax(0)[1:], versions[1:], strict=True):
-        mixed = mixed.addcmul(share[:, :, None], other)
+    mixed, *others = versions
+    for share, other in zip(odds.softmax(0)[1:], others, strict=True):
+        mixed = mixed.addcmul(share, other)
     return mixed
 
 
