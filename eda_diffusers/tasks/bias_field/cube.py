@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -178,12 +179,17 @@ class Cube:
         cells, indices = self._taps()
         return self._placed(_block_sums(_pick(values, indices).float()) / _SAMPLES, cells)
 
-    def expand(self, values: Tensor, like: Tensor) -> Tensor:
-        """Interpolates a cube at every voxel, in the memory layout of `like`. Beyond the cube it is constant."""
-        tables = []
+    def expand(self, values: Tensor, like: Tensor, sampling: Tensor) -> Tensor:
+        """Interpolates a cube at every voxel, in the memory layout of `like`. Beyond the cube it is constant.
+
+        Each value lies where `sampling` took it. At the cells' centres, a steep field would come out rippled.
+        """
+        tables, cells = [], torch.arange(self.size, dtype=torch.float64)
         for axis, n in enumerate(self.shape):
-            position = ((torch.arange(n) + 0.5 - self.start[axis]) / self.cell[axis] - 0.5).clamp(0, self.size - 1)
-            table = (1 - (torch.arange(self.size)[:, None] - position).abs()).clamp(min=0).to(values)
+            position = (torch.arange(n) + 0.5 - self.start[axis]) / self.cell[axis] - 0.5
+            taken_at = (sampling[axis].double() @ cells).cummax(0).values
+            position = torch.from_numpy(np.interp(position, taken_at, cells))
+            table = (1 - (cells[:, None] - position).abs()).clamp(min=0).to(values)
             tables.append(table.flip(1) if self.flips[axis] else table)
         order = _memory_order(like)
         return contract(values.permute(order)[None], [tables[axis] for axis in order])[0].movedim((0, 1, 2), order)

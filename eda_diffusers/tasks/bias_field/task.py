@@ -256,7 +256,8 @@ def _on_grid(cube: Tensor, subject: Scan) -> np.ndarray:
     """A cube of values at every voxel of the subject's volume."""
     axes, _ = subject.grid.orientation
     like = torch.from_numpy(subject.grid.data[..., 0]).permute(axes)
-    values = subject.cube.expand(cube, like).movedim((0, 1, 2), axes).numpy()
+    sampling = subject.piece.condition["sampling"][0].cpu()
+    values = subject.cube.expand(cube, like, sampling).movedim((0, 1, 2), axes).numpy()
     if (mapping := _voxel_map(subject.volume, subject.grid)) is None:
         return values
     from scipy import ndimage

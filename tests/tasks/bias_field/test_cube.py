@@ -41,3 +41,14 @@ def test_a_steep_field_does_not_move_the_cube():
 
 def test_a_small_body_gets_the_whole_cube():
     assert (cube_over(ball(0.3, Draws(0))).cell < 0.35).all()
+
+
+@pytest.mark.parametrize("shape", [(171, 150, 36), (90, 64, 11)])
+@pytest.mark.parametrize("flip", [False, True])
+def test_a_steep_field_comes_back_without_ripples(shape, flip):
+    draws = Draws(0)
+    x, y, z = draws.grid(shape)
+    tissue, field = 1 + draws.rand(*shape), x - y + z
+    cube = Cube.around(tissue, None, [1, 1, 4], [flip] * 3, 64, 0.05, steady=True, shortest_side=0.3)
+    error = cube.expand(cube.average(field), field, cube.sampling()) - field
+    assert error[4:-4, 4:-4].abs().max() < 1e-4  # The outermost cells reach past their centres.
