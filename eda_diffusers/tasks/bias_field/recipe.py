@@ -34,6 +34,8 @@ _VALIDATION_SCANS = 24
 _CHURN = 9.0
 """Each step then removes nearly all that it finds, and the next one starts over on the result."""
 _LAST_SIGMA = 0.6
+_BASIS = SmoothBasis(degree=5, decay=2.5, scale=0.5)
+"""Cosines are flat at the cube's faces, where a coil's field is steepest, so more of its functions are polynomials."""
 
 Source = Callable[[Draws], Tissue]
 
@@ -80,7 +82,7 @@ class BiasFieldRecipe(Recipe):
     def build(self) -> EDARestorationPipeline:
         task = BiasFieldTask()
         spacing = {"timestep_spacing": "karras", "sigma_min": _LAST_SIGMA, "churn": _CHURN}
-        scheduler = EDAScheduler.for_restoration(SmoothBasis(decay=2.5, scale=0.5), 0.0, **spacing)
+        scheduler = EDAScheduler.for_restoration(_BASIS, 0.0, **spacing)
         return EDARestorationPipeline(self.make_network(task), scheduler, task)
 
     def start(self, pipeline: EDARestorationPipeline) -> None:
