@@ -44,7 +44,7 @@ class Shadow:
         return cls(
             depth=draws.uniform(*draws.choice([(0.1, 0.4), (0.3, 1.0), (0.3, 1.0), (0.8, 1.5), (1.0, 1.9)])),
             blue=draws.uniform(0, 0.33) if draws.chance(0.8) else draws.uniform(-0.15, 0.45),
-            softness=draws.log_uniform(0.001, 0.01 if draws.chance(0.75) else 0.03),
+            softness=draws.log_uniform(*((0.001, 0.01) if draws.chance(0.82) else (0.006, 0.035))),
             widening=draws.uniform(1, 2.5),
             unevenness=draws.uniform(0, 0.15),
             toe=draws.uniform(-0.1, 0.6),

@@ -15,6 +15,8 @@ from ...training.data import random_crop
 from .library import STORED_SIDE, Library
 from .paper import ink_of
 
+_NEARLY_UNSHADOWED = 0.02
+"""The share of a photo that its own shadows may cover, for it to be given another."""
 _IN_SHADOW = 0.35
 """The matte above which a pixel belongs to a made-up shadow's mask."""
 _PRINTED_PAGES, _PRINTED_SIDE = 250, 640
@@ -116,7 +118,7 @@ class Scenes:
 
     def pair(self, draws: Draws) -> Pair:
         """For the remover. The photo may hold other shadows, which the mask does not name."""
-        is_real = self.library.scenes and draws.chance(0.4)
+        is_real = self.library.scenes and draws.chance(0.5)
         clean, degraded, mask, _ = (
             self.real_pair(draws) if is_real else self.made_up_pair(self.any_surface(draws), draws)
         )
@@ -147,17 +149,27 @@ class Scenes:
         return Labelled(_developed(photo, draws), mask, torch.ones_like(mask))
 
     def _screened(self, draws: Draws) -> Labelled:
-        """A photo without shadows, as it is, darker, or with a made-up shadow on it."""
+        """A photo without shadows, as it is or darker."""
         photo = self.view(draws.choice(self.library.shadowless), draws, False, 0.5)
         mask = torch.zeros_like(photo[:, :1])
         if draws.chance(0.25):
             photo = photo ** draws.uniform(1.2, 2.2)
-        elif draws.chance(0.1):
-            _, photo, mask, _ = self.made_up_pair(photo, draws)
         return Labelled(_developed(photo, draws), mask, torch.ones_like(mask))
 
     def labelled(self, draws: Draws) -> Labelled:
-        """For the finder. Nothing is known of the unmarked part of a photo that nobody has screened."""
+        """For the finder."""
+        view = self._of_any_kind(draws)
+        is_free = not view.is_page and view.mask.mean() < _NEARLY_UNSHADOWED
+        return self._overshadowed(view, draws) if is_free and draws.chance(0.2) else view
+
+    def _overshadowed(self, view: Labelled, draws: Draws) -> Labelled:
+        """Under a made-up shadow. Without these, a finder learns that things and busy pictures are never in one."""
+        photo, matte = Shadow.random(draws).cast(view.photo, self.outline(draws), draws)
+        mask = (matte > _IN_SHADOW).float()
+        return Labelled(photo, view.mask.maximum(mask), view.known.maximum(dilate(mask, 3)))
+
+    def _of_any_kind(self, draws: Draws) -> Labelled:
+        """Nothing is known of the unmarked part of a photo that nobody has screened."""
         library, nothing = self.library, torch.zeros(1, 1, self.size, self.size, device=draws.device)
         if draws.chance(0.08):
             is_real = library.pages and draws.chance(0.5)
@@ -175,8 +187,8 @@ class Scenes:
             photo = photo.lerp(_darkened(photo, draws), blur(thing, 0.7)) if draws.chance(0.5) else photo
             return Labelled(_developed(photo, draws), nothing, (blur(thing, 1.0) > 0.9).float())
         if draws.chance(0.2):
-            _, photo, mask, _ = self.made_up_pair(self.view(draws.choice(library.photos), draws), draws)
-            return Labelled(_developed(photo, draws), mask, dilate(mask, 3))
+            photo = self.view(draws.choice(library.photos), draws)
+            return self._overshadowed(Labelled(_developed(photo, draws), nothing, nothing), draws)
         backdrop = self.bare_surface(draws) * (draws.log_uniform(0.02, 0.4) if draws.chance(0.35) else 1)
         photo = self.with_thing(backdrop, draws)[0] if draws.chance(0.7) else backdrop
         return Labelled(_developed(photo, draws), nothing, 1 + nothing)

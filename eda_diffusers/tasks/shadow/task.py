@@ -19,7 +19,7 @@ from ...task import Condition, Demo, Piece, Request, Restored, Task
 from . import OPTIONS, denoiser
 from .finder import DinoFinder, Found, ResNetFinder
 from .paper import ink_of, is_already_white
-from .regions import LIKELY, follows_an_edge, regions_with
+from .regions import LIKELY, regions_with, share_on_an_edge
 from .relight import relight
 from .selector import Selector, click_at, probability
 
@@ -27,6 +27,8 @@ _MULTIPLE, _LONGEST_SIDE = 32, 1024
 """Of the working copy's sides."""
 SHARP_ZOOM = 3
 """Seams and text are sought at up to this many times the working size."""
+_EXACT_OUTLINE = 0.55
+"""A mask counts as exact if more than this share of its outline lies on a step from dark to light."""
 _DARKENING_PIXELS = 3.0
 _NOTICEABLE_GAIN = 0.05
 
@@ -49,7 +51,8 @@ class ShadowTask(Task):
         sure: With `least_area`: a found region counts as a shadow if that share of the photo in it has a probability
             over `sure`.
         least_area: See `sure`.
-        backbone: The Hub id of a small DINOv2 for the finder. If None, the finder is a ResNet that is saved whole.
+        backbone: The finder's DINOv2: the Hub id of a small one, or "packed" for a copy in the model's own file. If
+            None, the finder is a ResNet that is saved whole.
 
     Example:
         >>> unet = ShadowTask(size=128).make_unet(widths=[8, 16])
@@ -99,7 +102,7 @@ class ShadowTask(Task):
         return regions_with(chance, chance > self.config.sure, self.config.least_area * chance.numel())
 
     def select(self, photo: Tensor, found: Found, hint: Tensor | None, clicks: list[tuple[float, float]]) -> Tensor:
-        """The shadows that a mask and clicks mean, and no others. An exact mask may grow, and is never cut back."""
+        """The shadows that a mask and clicks mean, and no others. An exact mask is taken as it is."""
         light, masks = to_log(photo), [torch.zeros_like(photo[:, :1])]
 
         def meant(marked: Tensor, is_click: bool) -> Tensor:
@@ -109,10 +112,9 @@ class ShadowTask(Task):
 
         if hint is not None and hint.any():
             hint = hint.to(self.device)
-            refined = regions_with(meant(hint, False), hint > LIKELY)
-            masks.append(refined)
-            if not refined.any() or follows_an_edge(hint, light):
-                masks.append(hint)
+            is_exact = share_on_an_edge(hint, light) > _EXACT_OUTLINE
+            refined = hint if is_exact else regions_with(meant(hint, False), hint > LIKELY)
+            masks.append(refined if refined.any() else hint)
         for x, y in clicks:
             disc = click_at(x, y, photo)
             chance = meant(disc, True)
