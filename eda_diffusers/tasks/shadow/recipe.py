@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -37,14 +37,29 @@ _PAGE_SHARE = 0.2
 _MASK_SOURCES = ("exact", "rough", "found", "selected", "selected")
 """Where the remover's masks come from, so that it learns to live with the others' mistakes."""
 _LAST_SIGMA = 0.3
+_FEATURE_STEP = 1 / 8
+"""Normalised features seldom pass 16, so a byte holds them in steps of this."""
+
+
+class View(NamedTuple):
+    """A photo for the finder, in bytes, since thousands are kept."""
+
+    layers: Tensor
+    """The photo, its mask, and where that is known."""
+    features: Tensor
+    is_page: bool
+
+    @classmethod
+    def of(cls, labelled: Labelled, features: Tensor) -> Self:
+        layers = (255 * torch.cat(labelled[:3], dim=1)).round().clamp(0, 255).byte()
+        return cls(layers, (features.float() / _FEATURE_STEP).round().clamp(-127, 127).char(), labelled.is_page)
 
 
 @dataclass
 class ShadowBatch(Batch):
     """The remover's images, and those of the other parts."""
 
-    to_find: list[tuple[Labelled, Tensor]] = field(default_factory=list)
-    """Each with its frozen features."""
+    to_find: list[View] = field(default_factory=list)
     to_select: list[Labelled] = field(default_factory=list)
 
 
@@ -75,7 +90,7 @@ class ShadowRecipe(Recipe):
         add("--teacher", help="a model whose finder labels the photos and the objects' backgrounds")
         add("--resolution", type=positive, default=192, help="side of a training crop, a multiple of 32")
         add("--backbone", help="Hub id to start a new finder from: microsoft/resnet-18, or facebook/dinov2-small")
-        add("--finder_views", type=positive, default=4000, help="views to keep a DINOv2's features of, 2.5 MB each")
+        add("--finder_views", type=positive, default=4000, help="views to keep a DINOv2's features of, 1.2 MB each")
         add("--parts", choices=PARTS, nargs="+", default=list(PARTS), help="what to train")
         add("--freeze_finder", action="store_true", help="leave the finder out of --parts, which is faster")
 
@@ -115,12 +130,10 @@ class ShadowRecipe(Recipe):
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, enabled=self.args.mixed_precision in ("bf16", "fp16"))
 
-    def _view(self, finder: Any, draws: Draws) -> tuple[Labelled, Tensor]:
-        """In half precision, since thousands are kept."""
-        photo, mask, known, is_page = self.scenes.labelled(draws)
+    def _view(self, finder: Any, draws: Draws) -> View:
+        labelled = self.scenes.labelled(draws)
         with self._autocast():
-            features = finder.frozen_features(photo)
-        return Labelled(photo.half(), mask.half(), known.half(), is_page), features.half()
+            return View.of(labelled, finder.frozen_features(labelled.photo))
 
     def batch(self, pipeline: Any, draws: Draws) -> ShadowBatch:
         count, finder = self.args.train_batch_size, pipeline.task.finder
@@ -205,14 +218,14 @@ def _taught(teacher: ShadowTask, stored: Tensor) -> Tensor | None:
     return torch.cat([stored[:, :3], mask.round().byte()], dim=1)
 
 
-def _finder_loss(task: ShadowTask, views: list[tuple[Labelled, Tensor]], draws: Draws) -> Tensor:
-    rows = [[layer.float() for layer in (view.photo, view.mask, view.known, features)] for view, features in views]
-    photos, masks, known, features = map(torch.cat, zip(*rows, strict=True))
+def _finder_loss(task: ShadowTask, views: list[View], draws: Draws) -> Tensor:
+    layers, features = torch.cat([view.layers for view in views]), torch.cat([view.features for view in views])
     if draws.chance(0.5) and features.ndim == 4:  # Kept features are nearly those of the mirror image, mirrored.
-        photos, masks, known, features = (layer.flip(3) for layer in (photos, masks, known, features))
-    found = task.finder(photos, features)
+        layers, features = layers.flip(3), features.flip(3)
+    photos, masks, known = (layers / 255).split([3, 1, 1], dim=1)
+    found = task.finder(photos, features * _FEATURE_STEP)
     masks, known = (functional.avg_pool2d(layer, FOLD) for layer in (masks, known))
-    is_page = torch.tensor([float(view.is_page) for view, _ in views], device=photos.device)
+    is_page = torch.tensor([float(view.is_page) for view in views], device=photos.device)
     page = functional.binary_cross_entropy_with_logits(found.page, is_page)
     return _mask_loss(found.shadow, masks, known) + _PAGE_WEIGHT * page
 
