@@ -12,6 +12,7 @@ from eda_diffusers import EDARestorationPipeline
 from eda_diffusers.tasks.bias_field.recipe import BiasFieldRecipe
 from eda_diffusers.tasks.metal.recipe import MetalRecipe
 from eda_diffusers.tasks.shadow.recipe import ShadowRecipe
+from eda_diffusers.tasks.shadow.task import ShadowTask
 from eda_diffusers.training.arguments import parse_arguments
 
 RECIPES = {recipe.task_class: recipe for recipe in (BiasFieldRecipe, MetalRecipe, ShadowRecipe)}
@@ -19,22 +20,23 @@ RECIPES = {recipe.task_class: recipe for recipe in (BiasFieldRecipe, MetalRecipe
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model")
 parser.add_argument("output_dir", type=Path)
-parser.add_argument("--backbone", help="for shadows: start a new finder on this DINOv2")
 parser.add_argument("--finder_from", help="for shadows: take the finder of this other model")
+parser.add_argument("--backbone", help="for shadows: put the finder's head, or else a new one, on this DINOv2")
 args = parser.parse_args()
 
 source = EDARestorationPipeline.from_pretrained(args.model)
-weights, backbone = source.task.state_dict(), args.backbone
-if args.backbone or args.finder_from:
-    weights = {name: weight for name, weight in weights.items() if not name.startswith("finder.")}
-if args.finder_from:
-    donor = EDARestorationPipeline.from_pretrained(args.finder_from).task
-    weights |= donor.finder.state_dict(prefix="finder.")
-    backbone = donor.config.backbone
-
 recipe = RECIPES[type(source.task)]
 torch.manual_seed(0)
-pipeline = recipe(parse_arguments(recipe, ["--backbone", backbone] if backbone else []), torch.device("cpu")).build()
-pipeline.task.load_state_dict(pipeline.task.state_dict() | weights)
+pipeline = recipe(parse_arguments(recipe, []), torch.device("cpu")).build()
 pipeline.register_modules(unet=source.unet)
+
+if isinstance(source.task, ShadowTask):
+    donor = EDARestorationPipeline.from_pretrained(args.finder_from).task if args.finder_from else source.task
+    task = ShadowTask(backbone=args.backbone or donor.config.backbone)
+    task.selector = source.task.selector
+    if not args.backbone:
+        task.finder = donor.finder
+    elif donor.config.backbone:
+        task.finder.take_head(donor.finder)
+    pipeline.register_modules(task=task)
 pipeline.save_pretrained(args.output_dir)

@@ -1,8 +1,7 @@
 """Finds shadows and pages in a photo: on the first three stages of a ResNet-18, or on a frozen DINOv2."""
 
 from collections.abc import Mapping
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,11 +9,11 @@ from torch.nn import functional
 
 from ...ops.filters import resize
 from ...ops.log_domain import to_log
+from .backbones import PACKED, PATCH, WIDTH, HubDino, PackedDino
 
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = 0.45, 0.226
 _NO_PAGE = -4.0
 """The page logit of a finder that has not learned about pages."""
-_DINO_LAYERS, _DINO_WIDTH, _DINO_PATCH = (3, 6, 9, 12), 384, 14
 _PATCHES_PER_PIXEL = 3 / 32
 
 
@@ -25,7 +24,8 @@ class Found(NamedTuple):
     """For each photo, the logit that it shows a page."""
 
 
-def _normalised(photos: Tensor, like: Tensor) -> Tensor:
+def normalised(photos: Tensor, like: Tensor) -> Tensor:
+    """RGB from 0 to 1 as the backbones take it, in the precision of `like`."""
     return ((photos - _IMAGENET_MEAN) / _IMAGENET_DEVIATION).to(like.dtype, memory_format=torch.channels_last)
 
 
@@ -85,7 +85,7 @@ class ResNetFinder(nn.Module):
     def forward(self, photos: Tensor, features: Tensor) -> Found:
         """For RGB photos from 0 to 1."""
         stem, *stages = self.backbone
-        quarter = stages[0](functional.max_pool2d(stem(_normalised(photos, self.conv_out.weight)).relu_(), 3, 2, 1))
+        quarter = stages[0](functional.max_pool2d(stem(normalised(photos, self.conv_out.weight)).relu_(), 3, 2, 1))
         eighth = stages[1](quarter)
         x = self.narrow(stages[2](eighth))
         whole = _pooled(x)
@@ -115,39 +115,15 @@ class ResNetFinder(nn.Module):
             convolution.get_parameter("bias").copy_(norm["bias"] - scale * norm["running_mean"])
 
 
-@cache
-def _dino(name: str) -> Any:
-    """From the cache if it is there, so that only the first use needs the network."""
-    try:
-        from transformers import Dinov2Model
-        from transformers.utils import logging
-    except ImportError as error:
-        raise ValueError(
-            f"this model's finder needs transformers: install eda-diffusers with its extra, as in "
-            f'`pip install ".[large]"`, or use the `shadow` model ({error})'
-        ) from error
-    logging.disable_progress_bar()
-    for local_files_only in (True, False):
-        try:
-            backbone = Dinov2Model.from_pretrained(name, use_safetensors=True, local_files_only=local_files_only)
-            return backbone.eval().requires_grad_(False)
-        except (OSError, RuntimeError) as error:
-            cause = str(error).splitlines()[0]
-    raise OSError(
-        f"this model's finder needs {name} from the Hugging Face Hub: run `hf download {name}` once with a network, "
-        f"or use the `shadow` model, which needs none ({cause})"
-    )
-
-
 class DinoFinder(nn.Module):
-    """A small head on a frozen DINOv2, which knows objects from their shadows. Only the head is saved."""
+    """A small head on a frozen DINOv2, which knows objects from their shadows."""
 
     sees_mirror = False
 
     def __init__(self, backbone: str) -> None:
         super().__init__()
-        self.backbone_name = backbone
-        self.narrow = nn.Sequential(nn.Dropout2d(0.25), _layer(len(_DINO_LAYERS) * _DINO_WIDTH, 96, 1))
+        self.backbone = PackedDino() if backbone == PACKED else HubDino(backbone)
+        self.narrow = nn.Sequential(nn.Dropout2d(0.25), _layer(len(self.backbone.read_layers) * WIDTH, 96, 1))
         self.whole = nn.Conv2d(192, 96, 1)
         self.context = nn.ModuleList(_layer(96, 96, dilation=d) for d in (1, 2))
         self.meaning = _layer(96, 32, 1)
@@ -158,16 +134,20 @@ class DinoFinder(nn.Module):
         self.page = _page_head(192)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def take_head(self, other: "DinoFinder") -> None:
+        """Copies another finder's head. Blocks that only that one reads are dropped, and new ones start unread."""
+        weights = {name: weight for name, weight in other.state_dict().items() if not name.startswith("backbone.")}
+        gained = WIDTH * (len(self.backbone.read_layers) - len(other.backbone.read_layers))
+        reading = "narrow.1.0.weight"
+        weights[reading] = functional.pad(weights[reading], (0, 0, 0, 0, 0, gained))
+        self.load_state_dict(self.state_dict() | weights)
+
     @torch.no_grad()
     def frozen_features(self, photos: Tensor) -> Tensor:
-        """Four of the backbone's layers, (batch, channels, rows, columns). They cost most, so training keeps them."""
-        like = self.conv_out.weight
-        with torch.inference_mode(False):
-            backbone = _dino(self.backbone_name).to(like.device, like.dtype)
+        """Some of the backbone's layers, (batch, channels, rows, columns). They cost most, so training keeps them."""
         grid = [round(n * _PATCHES_PER_PIXEL) for n in photos.shape[2:]]
-        pixels = _normalised(resize(photos, [n * _DINO_PATCH for n in grid]), like)
-        hidden = backbone(pixels, output_hidden_states=True).hidden_states
-        tokens = [functional.layer_norm(hidden[layer][:, 1:], [_DINO_WIDTH]) for layer in _DINO_LAYERS]
+        hidden = self.backbone(normalised(resize(photos, [n * PATCH for n in grid]), self.conv_out.weight))
+        tokens = [functional.layer_norm(hidden[layer][:, 1:], [WIDTH]) for layer in self.backbone.read_layers]
         return torch.cat(tokens, dim=2).mT.unflatten(2, grid)
 
     def forward(self, photos: Tensor, features: Tensor) -> Found:
