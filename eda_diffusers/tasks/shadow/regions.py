@@ -9,8 +9,12 @@ from ...ops.filters import blur, dilate, erode
 
 LIKELY = 0.3
 """Above this probability, a pixel is part of a region."""
-_RIM_PIXELS, _EDGE_STEP = 3, 0.12
-"""Across so few pixels on either side of a loose outline, log brightness changes by much less than this."""
+_RIM_PIXELS, _CLEAR_STEP = 3, 0.3
+"""A step of this much in log brightness, between so few pixels on either side, is wholly an edge."""
+_EXACT_FIT = 0.6
+"""Against their refined forms, exact masks follow edges about as well, and boxes and wide masks under half as well."""
+_STROKE_AREA = 0.5
+"""A hint with less than this share of its shadow's area is a stroke, whose outline may follow texture by chance."""
 
 
 def regions_with(chance: Tensor, marks: Tensor, least: float = 0) -> Tensor:
@@ -21,10 +25,19 @@ def regions_with(chance: Tensor, marks: Tensor, least: float = 0) -> Tensor:
     return chance * dilate(torch.from_numpy(marked[regions]).to(chance.device), 2)
 
 
-def share_on_an_edge(mask: Tensor, light: Tensor) -> float:
-    """The share of a mask's outline where the photo, whose logarithm is `light`, is darker just inside than outside."""
+def is_exact(hint: Tensor, refined: Tensor, light: Tensor) -> bool:
+    """Whether a user's mask is better left as it is than refined, on a photo whose logarithm is `light`."""
+    is_stroke = hint.sum() < _STROKE_AREA * refined.sum()
+    return not is_stroke and _edge_fit(hint, light) >= _EXACT_FIT * _edge_fit(refined, light)
+
+
+def _edge_fit(mask: Tensor, light: Tensor) -> float:
+    """From 0 to 1: how well a mask's outline follows the photo's edges.
+
+    An edge counts whichever side is darker, since a shadow can end where its surface does.
+    """
     region, brightness = (mask > 0.5).float(), light.mean(1, keepdim=True)
     rims = torch.cat([region - erode(region, _RIM_PIXELS), dilate(region, _RIM_PIXELS) - region])
     inside, outside = (blur(rims * brightness, _RIM_PIXELS) / (blur(rims, _RIM_PIXELS) + 1e-6)).split(1)
-    outline = region > erode(region, 1)
-    return float(((outside - inside > _EDGE_STEP) & outline).sum() / outline.sum().clamp(min=1))
+    steps = (outside - inside)[region > erode(region, 1)]
+    return float((steps.abs() / _CLEAR_STEP).clamp(max=1).sum() / max(len(steps), 1))

@@ -142,10 +142,16 @@ class Scenes:
         library = self.library
         if library.masked and draws.chance(0.5):
             photo, mask = self.view(draws.choice(library.masked), draws, False).split(3, dim=1)
-        elif library.scenes and draws.chance(0.55):
+        elif library.scenes and draws.chance(0.45):
             _, photo, mask, _ = self.real_pair(draws)
         else:
-            _, photo, mask, _ = self.made_up_pair(self.bare_surface(draws), draws)
+            is_busy = library.shadowless and draws.chance(0.5)
+            surface = self.view(draws.choice(library.shadowless), draws) if is_busy else self.bare_surface(draws)
+            _, photo, mask, _ = self.made_up_pair(surface, draws)
+        if draws.chance(0.15):  # The shadow ends with its surface, before a background that may be darker than it.
+            region = blur(self.outline(draws), 0.6)
+            photo = photo.lerp(self.bare_surface(draws) * draws.log_uniform(0.1, 1), region)
+            mask = mask * (region < 0.5)
         return Labelled(_developed(photo, draws), mask, torch.ones_like(mask))
 
     def _screened(self, draws: Draws) -> Labelled:

@@ -19,7 +19,7 @@ from ...task import Condition, Demo, Piece, Request, Restored, Task
 from . import OPTIONS, denoiser
 from .finder import DinoFinder, Found, ResNetFinder
 from .paper import ink_of, is_already_white
-from .regions import LIKELY, regions_with, share_on_an_edge
+from .regions import LIKELY, is_exact, regions_with
 from .relight import relight
 from .selector import Selector, click_at, probability
 
@@ -27,8 +27,6 @@ _MULTIPLE, _LONGEST_SIDE = 32, 1024
 """Of the working copy's sides."""
 SHARP_ZOOM = 3
 """Seams and text are sought at up to this many times the working size."""
-_EXACT_OUTLINE = 0.55
-"""A mask counts as exact if more than this share of its outline lies on a step from dark to light."""
 _DARKENING_PIXELS = 3.0
 _NOTICEABLE_GAIN = 0.05
 
@@ -112,9 +110,8 @@ class ShadowTask(Task):
 
         if hint is not None and hint.any():
             hint = hint.to(self.device)
-            is_exact = share_on_an_edge(hint, light) > _EXACT_OUTLINE
-            refined = hint if is_exact else regions_with(meant(hint, False), hint > LIKELY)
-            masks.append(refined if refined.any() else hint)
+            refined = regions_with(meant(hint, False), hint > LIKELY)
+            masks.append(hint if is_exact(hint, refined, light) else refined)
         for x, y in clicks:
             disc = click_at(x, y, photo)
             chance = meant(disc, True)
