@@ -15,6 +15,11 @@ from ..ops.filters import blur
 _GAMMA = 2.2
 _SKY_TINT = (0.65, 0.0, -1.0)
 """How the depth of red, green and blue changes in a shadow that the sky lights."""
+_DEPTHS = ((0.1, 0.4), (0.3, 1.0), (0.3, 1.0), (0.8, 1.5), (1.0, 1.9))
+"""From a lamp's faint shadow to one in full sun. Each range is drawn as often as it stands here."""
+_OUTDOOR_SHARE, _OUTDOOR_BLUE, _ANY_BLUE = 0.8, (0.0, 0.33), (-0.15, 0.45)
+_SHARP_SHARE, _SHARP, _SOFT = 0.82, (0.001, 0.01), (0.006, 0.035)
+"""The sun is small, so most edges are sharp. A window or a lamp gives a soft one."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,9 @@ class Shadow:
     @classmethod
     def random(cls, draws: Draws) -> Self:
         return cls(
-            depth=draws.uniform(*draws.choice([(0.1, 0.4), (0.3, 1.0), (0.3, 1.0), (0.8, 1.5), (1.0, 1.9)])),
-            blue=draws.uniform(0, 0.33) if draws.chance(0.8) else draws.uniform(-0.15, 0.45),
-            softness=draws.log_uniform(*((0.001, 0.01) if draws.chance(0.82) else (0.006, 0.035))),
+            depth=draws.uniform(*draws.choice(_DEPTHS)),
+            blue=draws.uniform(*(_OUTDOOR_BLUE if draws.chance(_OUTDOOR_SHARE) else _ANY_BLUE)),
+            softness=draws.log_uniform(*(_SHARP if draws.chance(_SHARP_SHARE) else _SOFT)),
             widening=draws.uniform(1, 2.5),
             unevenness=draws.uniform(0, 0.15),
             toe=draws.uniform(-0.1, 0.6),
