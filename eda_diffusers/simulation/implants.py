@@ -19,6 +19,13 @@ _CENTRAL = 0.36
 """Implants lie within this many image sides of the centre, so that most stay in the field of view."""
 _ALLOYS = ("titanium", "titanium", "steel", "steel", "cobalt-chrome")
 DENTAL_ALLOYS = ("amalgam", "gold", "titanium", "cobalt-chrome", "steel")
+_SPINE_HALF_GAP, _SPINE_RADIUS = (6, 22), (1.5, 3.5)
+"""Of the rods and screws, from the neck's to the lumbar spine's."""
+_RODS_BEHIND, _LINK_BEHIND = 10, 13
+"""How far they lie behind the bone that they hold."""
+_SCREW_SHARE, _SCREW_LENGTH, _SCREW_TILT = 0.5, (8, 45), (0, 0.4)
+"""A slice may cut only part of a screw. Screws converge, by this many radians."""
+_LINK_SHARE, _LINK_RADIUS, _LINK_TILT = 0.25, (1.5, 4), (-0.2, 0.2)
 
 Point = tuple[float, float]
 
@@ -91,15 +98,16 @@ def hips(site: Site) -> Metal:
 def spinal_fixation(site: Site) -> Metal:
     """Two rods, with pedicle screws or a cross-link in some slices."""
     draws, (across, down) = site.draws, site.anchor()
-    half_gap, radius, tilt = draws.uniform(6, 22), draws.uniform(1.5, 3.5), draws.uniform(0, 0.4)
+    half_gap, radius, tilt = (draws.uniform(*bounds) for bounds in (_SPINE_HALF_GAP, _SPINE_RADIUS, _SCREW_TILT))
     share = torch.zeros_like(site.hu)
     for side in (-1, 1):
-        head = site.near((across + side * half_gap, down + 10), 2)
+        head = site.near((across + side * half_gap, down + _RODS_BEHIND), 2)
         share += site.rod(head, radius * draws.uniform(1, 2), draws.uniform(0, 4))
-        if draws.chance(0.5):
-            share += site.rod(head, radius, draws.uniform(8, 45), -math.pi / 2 - side * tilt)
-    if draws.chance(0.25):
-        share += site.rod((across - half_gap, down + 13), draws.uniform(1.5, 4), 2 * half_gap, draws.uniform(-0.2, 0.2))
+        if draws.chance(_SCREW_SHARE):
+            share += site.rod(head, radius, draws.uniform(*_SCREW_LENGTH), -math.pi / 2 - side * tilt)
+    if draws.chance(_LINK_SHARE):
+        start = across - half_gap, down + _LINK_BEHIND
+        share += site.rod(start, draws.uniform(*_LINK_RADIUS), 2 * half_gap, draws.uniform(*_LINK_TILT))
     return Metal(share * site.body, draws.choice(_ALLOYS))
 
 

@@ -23,6 +23,21 @@ _SCANNED_RADIUS = 0.68
 _STORED_FLOOR = -1024.0
 _MADE_UP_TEETH_SHARE = 0.16
 """Of slices: those that get a made-up row of teeth. Dental work is the commonest metal, and the hardest."""
+_SCANNED_SIDES = (384, 512, 512)
+_PIXEL_MM, _FINEST_MM, _COARSEST_MM = (0.5, 1.1), 0.25, 1.2
+"""The usual range of clinical pixels, and the limits after a slice has been zoomed."""
+_CONTRAST_AGENT_SHARE = 0.15
+_OWN_GRAIN_SHARE = 0.35
+"""Of pairs: those where the artifact alone is laid on the real slice, which keeps its real grain."""
+_COARSE_SHARE, _COARSE_MATRICES = 0.3, (352, 384, 416)
+"""Public data sets are often resampled from the scanner's 512."""
+_NARROW_SHARE, _NARROW_SIDES = 0.2, (256, 320)
+_UNCLIPPED_SHARE = 0.3
+"""Of files: those that hold any value, as a research reconstruction does. They are less often round."""
+_ROUND_SHARE, _UNCLIPPED_ROUND_SHARE = 0.6, 0.3
+_USUAL_CEILINGS = (3071,) * 5 + (2976, 4095)
+"""Twelve bits from -1024 end at 3071, and from 0 at 4095. Planning systems clip at 2976."""
+_SCRIPT_CEILINGS, _EXTENDED_CEILING = (2000, 4500), 30000
 
 
 class MetalPair(NamedTuple):
@@ -52,13 +67,15 @@ class Export:
 
     @classmethod
     def random(cls, size: int, draws: Draws) -> Self:
-        matrix = draws.choice([352, 384, 416]) if size > 416 and draws.chance(0.3) else size
-        crop = draws.choice([256, 320]) if draws.chance(0.2) else matrix
-        if draws.chance(0.3):
-            return cls(matrix, crop, -math.inf, math.inf, draws.chance(0.3))
-        # Twelve bits from -1024 end at 3071, and from 0 at 4095. Planning systems and scripts clip lower.
-        ceiling = draws.choice([3071] * 5 + [2976, 4095, draws.uniform(2000, 4500), 30000])
-        return cls(matrix, crop, draws.choice([_STORED_FLOOR, _STORED_FLOOR, _AIR]), ceiling, draws.chance(0.6))
+        matrix = (
+            draws.choice(_COARSE_MATRICES) if size > max(_COARSE_MATRICES) and draws.chance(_COARSE_SHARE) else size
+        )
+        crop = draws.choice(_NARROW_SIDES) if draws.chance(_NARROW_SHARE) else matrix
+        if draws.chance(_UNCLIPPED_SHARE):
+            return cls(matrix, crop, -math.inf, math.inf, draws.chance(_UNCLIPPED_ROUND_SHARE))
+        ceiling = draws.choice([*_USUAL_CEILINGS, draws.uniform(*_SCRIPT_CEILINGS), _EXTENDED_CEILING])
+        floor = draws.choice([_STORED_FLOOR, _STORED_FLOOR, _AIR])
+        return cls(matrix, crop, floor, ceiling, draws.chance(_ROUND_SHARE))
 
     def apply(self, pair: MetalPair) -> MetalPair:
         layers = functional.interpolate(torch.stack(pair)[None], (self.matrix, self.matrix), mode="bicubic")[0]
@@ -104,17 +121,17 @@ def simulate_pair(hu: Tensor, outlines: Tensor | None, draws: Draws) -> MetalPai
         outlines: Optional (count, H, W) masks of implants.
         draws: The source of chance.
     """
-    size = draws.choice([384, 512, 512])
+    size = draws.choice(_SCANNED_SIDES)
     hu, zoom = _pose(hu.clamp(_AIR, _DENSEST_TISSUE), size, draws)
     if draws.chance(_MADE_UP_TEETH_SHARE):
         pixel_mm = draws.uniform(*jaws.PIXEL_MM)
         hu, (metal, material) = jaws.with_crowned_teeth(Site(hu, pixel_mm, outlines, draws))
     else:
-        pixel_mm = min(max(draws.log_uniform(0.5, 1.1) / zoom, 0.25), 1.2)
+        pixel_mm = min(max(draws.log_uniform(*_PIXEL_MM) / zoom, _FINEST_MM), _COARSEST_MM)
         metal, material = place_metal(hu, pixel_mm, outlines, draws)
-    if draws.chance(0.15):
+    if draws.chance(_CONTRAST_AGENT_SHARE):
         hu = _with_contrast_agent(hu, draws)
     degraded, clean = (part[0] for part in Scanner.random(pixel_mm, draws).scan(hu[None], metal[None], material, draws))
-    if draws.chance(0.35):  # The artifact alone, on the real slice with its real grain.
+    if draws.chance(_OWN_GRAIN_SHARE):
         degraded, clean = degraded - clean + hu, hu
     return Export.random(size, draws).apply(MetalPair(degraded, clean, metal))

@@ -42,6 +42,16 @@ _CT_TISSUES = {
     "cortex": (700, (0.02, 0.15)),
 }
 """Each tissue's HU, and the range of its MRI intensity; None repeats the one before."""
+_CT_EXTRA_SIDE = 30
+"""A stack is thin, so it can afford more voxels across than a volume."""
+_CT_SLICES, _CT_THICKNESS, _CT_VIEW = (8, 40), (1, 2.5), (0.6, 1)
+"""The thickness is in pixels, and the view is the share of the CT's side that is kept."""
+_CT_GRAIN_PIXELS = (0.8, 1.5)
+"""A CT's grain is blurred away, since a steep contrast would make speckle of it."""
+_ORGAN_DRIFT, _DETAIL_DRIFT = 0.04, 0.012
+"""How far anatomy moves between slices, in half sides."""
+_CT_TEXTURE, _CT_TEXTURE_VOXELS = (0.005, 0.06), (1.5, 5)
+"""MRI shows texture within organs that are flat in CT."""
 
 
 def tissue_from_labels(anatomy: Anatomy, draws: Draws) -> Tissue:
@@ -78,23 +88,25 @@ def tissue_from_scan(voxels: Tensor, spacing: Sequence[float], draws: Draws) -> 
 def tissue_from_ct(slices: Sequence[Tensor], draws: Draws) -> Tissue:
     """A CT slice drawn out into a stack whose anatomy drifts, and mapped from HU to a random contrast."""
     hu = max((draws.choice(slices) for _ in range(2)), key=torch.numel)
-    side, depth = draws.integer(*_SIDE) + 30, draws.integer(8, 40)
+    side, depth = draws.integer(*_SIDE) + _CT_EXTRA_SIDE, draws.integer(*_CT_SLICES)
     knots = [knot for knot, _ in _CT_TISSUES.values()]
     levels: list[float] = []
     for _, bounds in _CT_TISSUES.values():
         levels.append(levels[-1] if bounds is None else draws.uniform(*bounds))
-    smooth = blur(hu.clamp(min=-1000), draws.uniform(0.8, 1.5)).cpu().numpy()
+    smooth = blur(hu.clamp(min=-1000), draws.uniform(*_CT_GRAIN_PIXELS)).cpu().numpy()
     plane = resize(torch.from_numpy(np.interp(smooth, knots, levels)).to(hu)[None, None], (side, side))
 
     shape = (depth, side, side)
     _, y, x = draws.grid(shape)
-    drift = 0.04 * draws.smooth(shape, side / 5, 2) + 0.012 * draws.smooth(shape, side / 20, 2)
-    grid = torch.stack([x + drift[0], y + drift[1]], dim=-1) * draws.uniform(0.6, 1)
+    drift = _ORGAN_DRIFT * draws.smooth(shape, side / 5, 2) + _DETAIL_DRIFT * draws.smooth(shape, side / 20, 2)
+    grid = torch.stack([x + drift[0], y + drift[1]], dim=-1) * draws.uniform(*_CT_VIEW)
     voxels = functional.grid_sample(plane.expand(depth, -1, -1, -1), grid, align_corners=False)[:, 0]
     voxels = voxels / voxels[voxels > voxels.mean()].mean()
-    voxels *= (draws.log_uniform(0.005, 0.06) * draws.smooth(shape, draws.uniform(1.5, 5))[0]).exp()
+    voxels *= (draws.log_uniform(*_CT_TEXTURE) * draws.smooth(shape, draws.uniform(*_CT_TEXTURE_VOXELS))[0]).exp()
     importance = (voxels > 1.5 * _DARK).float()
-    return Tissue(_with_lesions(voxels, draws), [draws.uniform(1, 2.5), 1, 1], importance, torch.ones_like(voxels))
+    return Tissue(
+        _with_lesions(voxels, draws), [draws.uniform(*_CT_THICKNESS), 1, 1], importance, torch.ones_like(voxels)
+    )
 
 
 def _posed(anatomy: Anatomy, draws: Draws) -> tuple[Tensor, float]:

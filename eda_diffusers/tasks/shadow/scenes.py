@@ -17,6 +17,8 @@ from .paper import ink_of
 
 _NEARLY_UNSHADOWED = 0.02
 """The share of a photo that its own shadows may cover, for it to be given another."""
+_OVERSHADOWED_SHARE = 0.2
+"""Of such photos: those that get a shadow across their things, so that a thing is not always taken to be lit."""
 _IN_SHADOW = 0.35
 """The matte above which a pixel belongs to a made-up shadow's mask."""
 _PRINTED_PAGES, _PRINTED_SIDE = 250, 640
@@ -166,7 +168,7 @@ class Scenes:
         """For the finder."""
         view = self._of_any_kind(draws)
         is_free = not view.is_page and view.mask.mean() < _NEARLY_UNSHADOWED
-        return self._overshadowed(view, draws) if is_free and draws.chance(0.2) else view
+        return self._overshadowed(view, draws) if is_free and draws.chance(_OVERSHADOWED_SHARE) else view
 
     def _overshadowed(self, view: Labelled, draws: Draws) -> Labelled:
         """Under a made-up shadow. Without these, a finder learns that things and busy pictures are never in one."""
