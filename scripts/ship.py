@@ -12,7 +12,7 @@ import eda_diffusers
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run", type=Path)
-parser.add_argument("name")
+parser.add_argument("name", help="of a shipped model, or the absolute path of any other folder")
 parser.add_argument("--sure", type=float, help="for shadows: how sure the finder must be, if not as in training")
 parser.add_argument("--average_with", type=Path, help="an earlier stage of the run, to average the UNet with")
 args = parser.parse_args()

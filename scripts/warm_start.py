@@ -20,6 +20,7 @@ RECIPES = {recipe.task_class: recipe for recipe in (BiasFieldRecipe, MetalRecipe
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model")
 parser.add_argument("output_dir", type=Path)
+parser.add_argument("--unet_from", help="take the UNet of this other model, to join runs that trained different parts")
 parser.add_argument("--finder_from", help="for shadows: take the finder of this other model")
 parser.add_argument("--backbone", help="for shadows: put the finder's head, or else a new one, on this DINOv2")
 args = parser.parse_args()
@@ -28,7 +29,7 @@ source = EDARestorationPipeline.from_pretrained(args.model)
 recipe = RECIPES[type(source.task)]
 torch.manual_seed(0)
 pipeline = recipe(parse_arguments(recipe, []), torch.device("cpu")).build()
-pipeline.register_modules(unet=source.unet)
+pipeline.register_modules(unet=EDARestorationPipeline.from_pretrained(args.unet_from or args.model).unet)
 
 if isinstance(source.task, ShadowTask):
     donor = EDARestorationPipeline.from_pretrained(args.finder_from).task if args.finder_from else source.task

@@ -3,10 +3,7 @@
 import re
 
 import pytest
-import torch
-from helpers import ROOT, files_in, python, shipped
-
-from eda_diffusers import EDARestorationPipeline
+from helpers import ROOT, files_in, python
 
 EXAMPLES = ROOT / "examples"
 
@@ -46,13 +43,3 @@ def test_a_training_script_lists_its_flags(script):
 def test_the_scans_of_the_walk_through(tmp_path):
     python(EXAMPLES / "make_scans.py", tmp_path, "--spacing", 8)
     assert len(files_in(tmp_path)) == 20 and (tmp_path / "test" / "degraded" / "head9.nii.gz").exists()
-
-
-def test_a_warm_start_keeps_the_weights_and_takes_todays_settings(tmp_path):
-    source = EDARestorationPipeline.from_pretrained("mri-bias")
-    source.task.register_to_config(follows_state=False)
-    source.save_pretrained(tmp_path / "old")
-    python(ROOT / "scripts" / "warm_start.py", tmp_path / "old", tmp_path / "new")
-    started = EDARestorationPipeline.from_pretrained(tmp_path / "new")
-    assert started.task.config.follows_state
-    torch.testing.assert_close(started.unet.state_dict(), shipped("mri-bias").unet.state_dict())

@@ -1,0 +1,46 @@
+"""The scripts that make the shipped models."""
+
+import torch
+from helpers import ROOT, python, shipped
+from safetensors.torch import load_file
+
+from eda_diffusers import EDARestorationPipeline
+
+SCRIPTS = ROOT / "scripts"
+
+
+def saved_with_zero_unet(name, folder):
+    pipeline = EDARestorationPipeline.from_pretrained(name)
+    for weight in pipeline.unet.state_dict().values():
+        weight.zero_()
+    pipeline.save_pretrained(folder)
+    return folder
+
+
+def test_a_warm_start_keeps_the_weights_and_takes_todays_settings(tmp_path):
+    source = EDARestorationPipeline.from_pretrained("mri-bias")
+    source.task.register_to_config(follows_state=False)
+    source.save_pretrained(tmp_path / "old")
+    python(SCRIPTS / "warm_start.py", tmp_path / "old", tmp_path / "new")
+    started = EDARestorationPipeline.from_pretrained(tmp_path / "new")
+    assert started.task.config.follows_state
+    torch.testing.assert_close(started.unet.state_dict(), shipped("mri-bias").unet.state_dict())
+
+
+def test_a_warm_start_joins_the_parts_of_three_models(tmp_path):
+    remover = saved_with_zero_unet("shadow", tmp_path / "remover")
+    parts = ["--finder_from", "shadow", "--unet_from", remover]
+    python(SCRIPTS / "warm_start.py", "shadow-large", tmp_path / "new", *parts)
+    joined = EDARestorationPipeline.from_pretrained(tmp_path / "new")
+    assert joined.task.config.backbone == shipped("shadow").task.config.backbone
+    torch.testing.assert_close(joined.task.finder.state_dict(), shipped("shadow").task.finder.state_dict())
+    assert not any(weight.any() for weight in joined.unet.parameters())
+
+
+def test_two_stages_are_shipped_as_their_average_in_half_precision(tmp_path):
+    earlier = saved_with_zero_unet("ct-metal", tmp_path / "earlier")
+    run = ROOT / "eda_diffusers" / "pretrained" / "ct-metal"
+    python(SCRIPTS / "ship.py", run, tmp_path / "new", "--average_with", earlier)
+    [weights] = (tmp_path / "new" / "unet").glob("*.safetensors")
+    expected = {name: (weight / 2).half() for name, weight in shipped("ct-metal").unet.state_dict().items()}
+    torch.testing.assert_close(load_file(weights), expected)
