@@ -115,7 +115,7 @@ class PackedDino(nn.Module):
     def _layers(self) -> dict[str, Linear]:
         if not self.row_steps.any():
             raise ValueError("this packed backbone holds no weights: start from the `shadow` model, which has them")
-        codes = torch.frombuffer(bytearray(zlib.decompress(self.codes.numpy(force=True))), dtype=torch.int8)
+        codes = torch.frombuffer(bytearray(zlib.decompress(self.codes.numpy(force=True).data)), dtype=torch.int8)
         matrices = codes.to(self.codes.device).split([rows * columns for rows, columns in SHAPES.values()])
         parts = zip(
             (matrix.view(shape) for matrix, shape in zip(matrices, SHAPES.values(), strict=True)),

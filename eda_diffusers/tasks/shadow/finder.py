@@ -1,4 +1,4 @@
-"""Finds shadows and pages in a photo: on the first three stages of a ResNet-18, or on a frozen DINOv2."""
+"""Finds shadows and pages in a photo: on a frozen DINOv2, or on the first three stages of a ResNet-18."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -61,7 +61,7 @@ def _layer(inputs: int, outputs: int, kernel: int = 3, dilation: int = 1) -> nn.
 
 
 class ResNetFinder(nn.Module):
-    """Small, and saved whole with the model."""
+    """It trains whole, and needs no pretrained weights, but knows objects from their shadows less well."""
 
     sees_mirror = True
     """Whether it is cheap enough to average over a photo and its mirror image."""

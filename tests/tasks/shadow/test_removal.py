@@ -204,6 +204,15 @@ def test_an_exact_mask_is_never_cut_back(shadow, gravel):
     assert used[stain].mean() > 0.98 and used[mask].mean() > 0.98
 
 
+def test_an_exact_mask_may_end_at_a_darker_background(shadow, gravel):
+    y, x = np.ogrid[:512, :512]
+    sign = np.hypot(x - 256, y - 256) < 200
+    mask = sign & (x < 220)
+    image = (gravel * np.where(sign, 1 - 0.2 * mask, 0.1)[..., None]).astype("f4")
+    used = shadow(image, mask=mask, return_masks=True).masks[0] > 0
+    assert (used != mask).mean() < 0.003
+
+
 def test_a_screenshot_keeps_its_dark_panels(shadow):
     screenshot = (255 * printed_page(512, [], Draws(1))[0].permute(1, 2, 0)).numpy()
     screenshot = (screenshot * 255 / np.median(screenshot, (0, 1))).clip(0, 255).astype("u1")
