@@ -29,7 +29,8 @@ source = EDARestorationPipeline.from_pretrained(args.model)
 recipe = RECIPES[type(source.task)]
 torch.manual_seed(0)
 pipeline = recipe(parse_arguments(recipe, []), torch.device("cpu")).build()
-pipeline.register_modules(unet=EDARestorationPipeline.from_pretrained(args.unet_from or args.model).unet)
+unet = EDARestorationPipeline.from_pretrained(args.unet_from).unet if args.unet_from else source.unet
+pipeline.register_modules(unet=unet)
 
 if isinstance(source.task, ShadowTask):
     donor = EDARestorationPipeline.from_pretrained(args.finder_from).task if args.finder_from else source.task
