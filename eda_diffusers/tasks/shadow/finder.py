@@ -15,6 +15,16 @@ _IMAGENET_MEAN, _IMAGENET_DEVIATION = 0.45, 0.226
 _NO_PAGE = -4.0
 """The page logit of a finder that has not learned about pages."""
 _PATCHES_PER_PIXEL = 3 / 32
+_RESNET_WIDTHS = (64, 128, 256)
+"""ResNet-18's channels at a quarter, an eighth and a sixteenth of the photo's side."""
+_CONTEXT_WIDTH, _MIDDLE_WIDTH, _FINE_WIDTH = 96, 48, 24
+"""A head's channels halve as its maps get finer, since those cost the most."""
+_SUMMARY_WIDTH = 2 * _CONTEXT_WIDTH
+"""Two values for each channel, pooled over the whole photo."""
+_BRANCH_WIDTH = 32
+"""Of DINOv2's features and of the photo's colours, where they are joined."""
+_FEATURE_DROPOUT = 0.25
+"""The head trains on kept features of a few thousand views, which it could learn by heart."""
 
 
 class Found(NamedTuple):
@@ -68,14 +78,17 @@ class ResNetFinder(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        stages = [nn.Sequential(_Residual(a, b), _Residual(b, b)) for a, b in ((64, 64), (64, 128), (128, 256))]
-        self.backbone = nn.ModuleList([nn.Conv2d(3, 64, 7, 2, 3), *stages])
-        self.narrow = _layer(256, 96, 1)
-        self.context = nn.ModuleList(_layer(96, 96, dilation=d) for d in (1, 2, 4))
-        self.whole = nn.Conv2d(192, 96, 1)
-        self.middle, self.fine = _layer(96 + 128, 48), _layer(48 + 64, 24)
-        self.conv_out = nn.Conv2d(24, 1, 3, padding=1)
-        self.page = _page_head(192)
+        quarter, eighth, sixteenth = _RESNET_WIDTHS
+        widths = (quarter, quarter), (quarter, eighth), (eighth, sixteenth)
+        stages = [nn.Sequential(_Residual(a, b), _Residual(b, b)) for a, b in widths]
+        self.backbone = nn.ModuleList([nn.Conv2d(3, quarter, kernel_size=7, stride=2, padding=3), *stages])
+        self.narrow = _layer(sixteenth, _CONTEXT_WIDTH, 1)
+        self.context = nn.ModuleList(_layer(_CONTEXT_WIDTH, _CONTEXT_WIDTH, dilation=d) for d in (1, 2, 4))
+        self.whole = nn.Conv2d(_SUMMARY_WIDTH, _CONTEXT_WIDTH, 1)
+        self.middle = _layer(_CONTEXT_WIDTH + eighth, _MIDDLE_WIDTH)
+        self.fine = _layer(_MIDDLE_WIDTH + quarter, _FINE_WIDTH)
+        self.conv_out = nn.Conv2d(_FINE_WIDTH, 1, 3, padding=1)
+        self.page = _page_head(_SUMMARY_WIDTH)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def frozen_features(self, photos: Tensor) -> Tensor:
@@ -123,15 +136,20 @@ class DinoFinder(nn.Module):
     def __init__(self, backbone: str) -> None:
         super().__init__()
         self.backbone = PackedDino() if backbone == PACKED else HubDino(backbone)
-        self.narrow = nn.Sequential(nn.Dropout2d(0.25), _layer(len(self.backbone.read_layers) * WIDTH, 96, 1))
-        self.whole = nn.Conv2d(192, 96, 1)
-        self.context = nn.ModuleList(_layer(96, 96, dilation=d) for d in (1, 2))
-        self.meaning = _layer(96, 32, 1)
-        self.colour = nn.Sequential(nn.Conv2d(6, 32, 6, 4, 1), nn.ReLU(), _layer(32, 32))
-        self.middle = _layer(64, 48)
-        self.edges = nn.ModuleList(_layer(48, 48) for _ in range(2))
-        self.conv_out = nn.Conv2d(48, 1, 3, padding=1)
-        self.page = _page_head(192)
+        features = len(self.backbone.read_layers) * WIDTH
+        self.narrow = nn.Sequential(nn.Dropout2d(_FEATURE_DROPOUT), _layer(features, _CONTEXT_WIDTH, 1))
+        self.whole = nn.Conv2d(_SUMMARY_WIDTH, _CONTEXT_WIDTH, 1)
+        self.context = nn.ModuleList(_layer(_CONTEXT_WIDTH, _CONTEXT_WIDTH, dilation=d) for d in (1, 2))
+        self.meaning = _layer(_CONTEXT_WIDTH, _BRANCH_WIDTH, 1)
+        self.colour = nn.Sequential(
+            nn.Conv2d(6, _BRANCH_WIDTH, kernel_size=6, stride=4, padding=1),
+            nn.ReLU(),
+            _layer(_BRANCH_WIDTH, _BRANCH_WIDTH),
+        )
+        self.middle = _layer(2 * _BRANCH_WIDTH, _MIDDLE_WIDTH)
+        self.edges = nn.ModuleList(_layer(_MIDDLE_WIDTH, _MIDDLE_WIDTH) for _ in range(2))
+        self.conv_out = nn.Conv2d(_MIDDLE_WIDTH, 1, 3, padding=1)
+        self.page = _page_head(_SUMMARY_WIDTH)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def take_head(self, other: "DinoFinder") -> None:
