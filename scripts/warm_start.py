@@ -21,6 +21,9 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model")
 parser.add_argument("output_dir", type=Path)
 parser.add_argument("--unet_from", help="take the UNet of this other model, to join runs that trained different parts")
+parser.add_argument(
+    "--new_unet", nargs=argparse.REMAINDER, help="an untrained UNet, from the training flags that follow"
+)
 parser.add_argument("--finder_from", help="for shadows: take the finder of this other model")
 parser.add_argument("--backbone", help="for shadows: put the finder's head, or else a new one, on this DINOv2")
 args = parser.parse_args()
@@ -28,9 +31,10 @@ args = parser.parse_args()
 source = EDARestorationPipeline.from_pretrained(args.model)
 recipe = RECIPES[type(source.task)]
 torch.manual_seed(0)
-pipeline = recipe(parse_arguments(recipe, []), torch.device("cpu")).build()
-unet = EDARestorationPipeline.from_pretrained(args.unet_from).unet if args.unet_from else source.unet
-pipeline.register_modules(unet=unet)
+pipeline = recipe(parse_arguments(recipe, args.new_unet or []), torch.device("cpu")).build()
+if args.new_unet is None:
+    unet = EDARestorationPipeline.from_pretrained(args.unet_from).unet if args.unet_from else source.unet
+    pipeline.register_modules(unet=unet)
 
 if isinstance(source.task, ShadowTask):
     donor = EDARestorationPipeline.from_pretrained(args.finder_from).task if args.finder_from else source.task

@@ -18,7 +18,7 @@ _SKY_TINT = (0.65, 0.0, -1.0)
 _DEPTHS = ((0.1, 0.4), (0.3, 1.0), (0.3, 1.0), (0.8, 1.5), (1.0, 1.9))
 """From a lamp's faint shadow to one in full sun. Each range is drawn as often as it stands here."""
 _OUTDOOR_SHARE, _OUTDOOR_BLUE, _ANY_BLUE = 0.8, (0.0, 0.33), (-0.15, 0.45)
-_SHARP_SHARE, _SHARP, _SOFT = 0.82, (0.001, 0.01), (0.006, 0.035)
+_SHARP_SHARE, _SHARP, _SOFT = 0.75, (0.001, 0.01), (0.006, 0.045)
 """The sun is small, so most edges are sharp. A window or a lamp gives a soft one."""
 
 

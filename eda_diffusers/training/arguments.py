@@ -12,7 +12,8 @@ _FINE_TUNING_RATE = 1 / 16
 _PER_LAUNCH = {
     *("output_dir", "resume_from_checkpoint", "max_train_steps", "max_minutes", "keep"),
     *("checkpointing_steps", "checkpoints_total_limit", "validation_steps", "report_to"),
-    *("mixed_precision", "compile", "gradient_checkpointing", "push_to_hub", "hub_model_id", "hub_public"),
+    *("mixed_precision", "compile", "gradient_checkpointing", "dataloader_num_workers"),
+    *("push_to_hub", "hub_model_id", "hub_public"),
 }
 """Flags that a resumed run may change, since they say how long and where it runs, and not what it learns."""
 
@@ -56,8 +57,10 @@ def make_parser(recipe: type[Recipe]) -> argparse.ArgumentParser:
     add("--push_to_hub", action="store_true", help="upload the pipeline and its card, and nothing else")
     add("--hub_model_id", help="the repository; the name of --output_dir if not given")
     add("--hub_public", action="store_true", help="make a new repository public, not private")
+    if recipe.allows_workers:
+        add("--dataloader_num_workers", type=int, help="processes that make batches ahead, on the CPU")
     recipe.add_arguments(parser)
-    parser.set_defaults(**recipe.defaults)
+    parser.set_defaults(**{"dataloader_num_workers": 0} | recipe.defaults)
     return parser
 
 

@@ -2,8 +2,9 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 from torch import Tensor
@@ -14,6 +15,8 @@ from ..ops.draws import Draws
 T = TypeVar("T")
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 32
+_LOADING_THREADS = 4
+"""Decoding lets other threads run, but the Python around it does not, so more gain little."""
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,14 +37,18 @@ def examples_from(args: argparse.Namespace) -> tuple[list[Example], list[Example
 
 def load_all(examples: Sequence[Example], load: Callable[[Example], T]) -> list[T]:
     """Loads every example, or names all that cannot be."""
-    loaded, problems = [], []
-    for example in examples:
+
+    def attempt(example: Example) -> T | Exception:
         try:
-            loaded.append(load(example))
+            return load(example)
         except (OSError, ValueError) as error:
-            problems.append(f"{example['name']}: {error}")
-    refuse(problems)
-    return loaded
+            return error
+
+    with ThreadPoolExecutor(_LOADING_THREADS) as pool:
+        results = list(pool.map(attempt, examples))
+    outcomes = zip(examples, results, strict=True)
+    refuse([f"{example['name']}: {result}" for example, result in outcomes if isinstance(result, Exception)])
+    return cast(list[T], results)
 
 
 def hold_out(examples: Sequence[Example], given: Sequence[Example] = ()) -> tuple[list[Example], list[Example]]:

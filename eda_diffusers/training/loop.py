@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +60,7 @@ def train(recipe_class: type[Recipe], argv: Sequence[str] | None = None) -> EDAP
     atexit.register(accelerator.state.destroy_process_group)
     if args.push_to_hub:
         check_hub(args, lineage)
-    recipe = recipe_class(args, accelerator.device)
+    recipe = recipe_class(args, torch.device("cpu") if args.dataloader_num_workers else accelerator.device)
     torch.manual_seed(args.seed)
     pipeline = pipeline or recipe.build()
     pipeline.to(accelerator.device).set_progress_bar_config(disable=True)
@@ -128,7 +128,7 @@ class _Launch:
         validation_steps = args.validation_steps or min(third, _MOST_STEPS_UNSCORED)
         if run.first_score is None:
             self.validate()
-        with _signals() as received, self._bar() as bar:
+        with _signals() as received, self._bar() as bar, closing(run.batches()) as batches:
             while True:
                 done, interruption = self._agree(received)
                 if interruption:
@@ -139,7 +139,7 @@ class _Launch:
                 if done >= 1:
                     break
                 rate = args.learning_rate * min((run.step + 1) / args.lr_warmup_steps, 1, (1 - done) / _DECAY_SHARE)
-                loss = run.take_step(rate)
+                loss = run.take_step(batches, rate)
                 self.accelerator.log({"loss": loss, "learning_rate": rate}, step=run.step)
                 bar.set_postfix_str(f"step {run.step}, loss {loss:.3f}", refresh=False)
                 if run.step % validation_steps == 0:

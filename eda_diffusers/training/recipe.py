@@ -68,6 +68,11 @@ class Recipe(ABC):
     """One sentence for the model card, on what the model does."""
     top_share: ClassVar[float] = 0.5
     """Among images that start from the forward process, the share that start at its top level."""
+    allows_workers: ClassVar[bool] = False
+    """Offers --dataloader_num_workers, which runs `batch` in forked processes on the CPU.
+
+    It must then need no trained weights, and read no photo's file, since libvips hangs after a fork.
+    """
 
     def __init__(self, args: argparse.Namespace, device: torch.device) -> None:
         self.args, self.device = args, device
@@ -106,7 +111,7 @@ class Recipe(ABC):
         """Makes a batch.
 
         Args:
-            pipeline: The one in training, for its task and its scheduler's `sample_noise`.
+            pipeline: The one in training, or a worker's copy, for its task and its scheduler's `sample_noise`.
             draws: The only source of chance, so that a resumed run sees what an unbroken one would.
         """
 

@@ -1,6 +1,7 @@
 """A run's state: the weights, their moving average, the best so far, and the optimiser."""
 
 import copy
+from collections.abc import Generator, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..networks import lay_out
 from ..ops.draws import Draws
 from ..pipelines.base import EDAPipeline
 from ..pipelines.stored import upgraded_weights
+from .batches import Batches
 from .checkpoints import Checkpoint
 from .optimizer import Muon
 from .recipe import Batch, Recipe, Validation
@@ -86,13 +88,17 @@ class Run:
                 groups["pretrained" if weight in pretrained else "hidden" if hidden else "other"][name] = weight
         return {kind: weights for kind, weights in groups.items() if weights}
 
-    def take_step(self, rate: float) -> float:
+    def batches(self) -> Generator[tuple[Batch, Draws], None, None]:
+        """From the next step on. Processes that make them get a copy of the pipeline, as it is now."""
+        recipe, accelerator = self.recipe, self.accelerator
+        pipeline = _copy(self.averaged).to(recipe.device) if recipe.args.dataloader_num_workers else self.pipeline
+        return Batches(recipe, pipeline, accelerator.process_index).starting_at(self.step, accelerator.device)
+
+    def take_step(self, batches: Iterator[tuple[Batch, Draws]], rate: float) -> float:
         """One optimiser step, at this learning rate. Returns its loss."""
         accelerator, args, losses = self.accelerator, self.recipe.args, []
-        for part in range(args.gradient_accumulation_steps):
-            draws = Draws([args.seed, self.step, part, accelerator.process_index], accelerator.device)
-            with torch.no_grad():
-                batch = self.recipe.batch(self.pipeline, draws)
+        for _ in range(args.gradient_accumulation_steps):
+            batch, draws = next(batches)
             with accelerator.accumulate(self.objective):
                 loss = self.objective(batch, draws)
                 accelerator.backward(loss)

@@ -11,6 +11,7 @@ from eda_diffusers.tasks.bias_field.recipe import BiasFieldRecipe
 from eda_diffusers.tasks.digits.recipe import DigitsRecipe
 from eda_diffusers.tasks.metal.recipe import MetalRecipe
 from eda_diffusers.tasks.shadow.recipe import ShadowRecipe
+from eda_diffusers.training.recipe import Validation
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,18 @@ def test_shipped_models_fine_tune_without_data(recipe, name, flags, tmp_path):
     assert 0 < (tuned.unet.conv_out.weight - parent.unet.conv_out.weight).abs().max() < 0.01
     assert ModelCard(tuned.card).data.license == ModelCard(parent.card).data.license
     assert f"Fine-tuned from {name}" in tuned.card and "Its card says" in tuned.card
+
+
+@pytest.mark.parametrize(("recipe", "flags"), [(BiasFieldRecipe, ""), (ShadowRecipe, "--resolution 64")])
+def test_workers_make_the_batches_that_the_trainer_would(recipe, flags, tmp_path):
+    class Unscored(recipe):
+        def validate(self, pipeline):
+            return Validation({"nothing": 0.0}, 0.0)
+
+    flags += " --widths 8 --keep last --max_train_steps 2 --train_batch_size 1 --gradient_accumulation_steps 2"
+    alone, helped = (run(Unscored, tmp_path / count, flags, "--dataloader_num_workers", count) for count in "02")
+    assert alone.unet.conv_out.weight.any()
+    torch.testing.assert_close(helped.unet.conv_out.weight, alone.unet.conv_out.weight, atol=1e-6, rtol=0)
 
 
 def test_another_tasks_model_is_refused(tmp_path):

@@ -45,6 +45,7 @@ class BiasFieldRecipe(Recipe):
 
     task_class = BiasFieldTask
     summary = "Removes the bias field from MRI volumes and slices."
+    allows_workers = True
     defaults = {
         "output_dir": Path("runs/mri-bias"),
         "widths": [24, 48, 64],

@@ -24,7 +24,7 @@ _SUMMARY_WIDTH = 2 * _CONTEXT_WIDTH
 _BRANCH_WIDTH = 32
 """Of DINOv2's features and of the photo's colours, where they are joined."""
 _FEATURE_DROPOUT = 0.25
-"""The head trains on kept features of a few thousand views, which it could learn by heart."""
+"""The head trains on a few hundred real masks, which it could learn by heart."""
 
 
 class Found(NamedTuple):
@@ -91,11 +91,7 @@ class ResNetFinder(nn.Module):
         self.page = _page_head(_SUMMARY_WIDTH)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def frozen_features(self, photos: Tensor) -> Tensor:
-        """None of it is frozen."""
-        return photos.new_zeros(len(photos), 0)
-
-    def forward(self, photos: Tensor, features: Tensor) -> Found:
+    def forward(self, photos: Tensor) -> Found:
         """For RGB photos from 0 to 1."""
         stem, *stages = self.backbone
         quarter = stages[0](functional.max_pool2d(stem(normalised(photos, self.conv_out.weight)).relu_(), 3, 2, 1))
@@ -162,16 +158,16 @@ class DinoFinder(nn.Module):
 
     @torch.no_grad()
     def frozen_features(self, photos: Tensor) -> Tensor:
-        """Some of the backbone's layers, (batch, channels, rows, columns). They cost most, so training keeps them."""
+        """Some of the backbone's layers, (batch, channels, rows, columns)."""
         grid = [round(n * _PATCHES_PER_PIXEL) for n in photos.shape[2:]]
         hidden = self.backbone(normalised(resize(photos, [n * PATCH for n in grid]), self.conv_out.weight))
         tokens = [functional.layer_norm(hidden[layer][:, 1:], [WIDTH]) for layer in self.backbone.read_layers]
         return torch.cat(tokens, dim=2).mT.unflatten(2, grid)
 
-    def forward(self, photos: Tensor, features: Tensor) -> Found:
-        """For RGB photos from 0 to 1, and their `frozen_features`."""
+    def forward(self, photos: Tensor) -> Found:
+        """For RGB photos from 0 to 1."""
         like = self.conv_out.weight
-        x = self.narrow(features.to(like.dtype))
+        x = self.narrow(self.frozen_features(photos).to(like.dtype))
         whole = _pooled(x)
         x = x + self.whole(whole)
         for layer in self.context:

@@ -61,7 +61,12 @@ class ShadowTask(Task):
     in_channels, out_channels = denoiser.IN_CHANNELS, denoiser.OUT_CHANNELS
 
     def __init__(
-        self, size: int = 256, reach: int = 9, sure: float = 0.9, least_area: float = 0.004, backbone: str | None = None
+        self,
+        size: int = 256,
+        reach: int = 13,
+        sure: float = 0.9,
+        least_area: float = 0.004,
+        backbone: str | None = None,
     ) -> None:
         super().__init__()
         self.finder = DinoFinder(backbone) if backbone else ResNetFinder()
@@ -84,19 +89,21 @@ class ShadowTask(Task):
 
         found, given = self.find(small), hint is not None or clicks is not None
         is_page = not given and bool(found.page > 0) and not is_already_white(sharp)
-        mask = self.select(small, found, hint, clicks or []) if given else self.sure_shadows(found) * (not is_page)
+        mask = self.select(small, found, hint, clicks or []) if given else self.sure_shadows(found.shadow)
+        mask = mask * (not is_page)
         ink = ink_of(sharp.to(self.device), small) if is_page else torch.zeros_like(small)
         return Scene(photo, sharp, small, self.conditions(mask, torch.tensor(given), torch.tensor(is_page), ink))
 
-    def find(self, photo: Tensor) -> Found:
-        """The finder's logits for one photo."""
-        views = torch.cat([photo, photo.flip(3)]) if self.finder.sees_mirror else photo
-        shadow, page = self.finder(views, self.finder.frozen_features(views))
-        return Found((shadow[:1] + shadow[1:].flip(3)) / 2 if len(views) > 1 else shadow, page.mean(0, keepdim=True))
+    def find(self, photos: Tensor, with_mirror: bool = False) -> Found:
+        """The finder's logits, averaged with those of the mirror images if that is asked for or cheap."""
+        if not (with_mirror or self.finder.sees_mirror):
+            return self.finder(photos)  # type: ignore[no-any-return]
+        shadow, page = (part.chunk(2) for part in self.finder(torch.cat([photos, photos.flip(3)])))
+        return Found((shadow[0] + shadow[1].flip(3)) / 2, (page[0] + page[1]) / 2)
 
-    def sure_shadows(self, found: Found) -> Tensor:
-        """Each pixel's probability of shadow, with the regions that the finder is unsure of left out."""
-        chance = resize(found.shadow, [denoiser.FOLD * n for n in found.shadow.shape[2:]]).sigmoid()
+    def sure_shadows(self, logits: Tensor) -> Tensor:
+        """For one photo: each pixel's probability of shadow, with the regions that the finder is unsure of left out."""
+        chance = resize(logits, [denoiser.FOLD * n for n in logits.shape[2:]]).sigmoid()
         return regions_with(chance, chance > self.config.sure, self.config.least_area * chance.numel())
 
     def select(self, photo: Tensor, found: Found, hint: Tensor | None, clicks: list[tuple[float, float]]) -> Tensor:

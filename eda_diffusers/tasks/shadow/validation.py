@@ -32,9 +32,7 @@ def validate(pipeline: Any, held_out: Library, parts: set[str]) -> Validation:
     pairs = [(scene[0][0] / 255).split(3) for scene in held_out.scenes]
     for index in range(0 if pairs else _MADE_UP_CASES):
         draws = Draws([index, 1], device)
-        pairs.append(
-            [layer[0] for layer in scenes.made_up_pair(scenes.view(draws.choice(held_out.photos), draws), draws)[:3]]
-        )
+        pairs.append([layer[0] for layer in scenes.made_up_pair(scenes.view(held_out.photos, draws), draws)])
     scores: dict[str, list[float]] = defaultdict(list)
     rows = []
 
@@ -49,10 +47,10 @@ def validate(pipeline: Any, held_out: Library, parts: set[str]) -> Validation:
         scores["share of clean photos changed"].append(not torch.equal(unshaded, clean))
         rows.append([colour(image) for image in (degraded, blind, guided, clean)])
     for index in range(_MADE_UP_PAGES):
-        page, on_page = scenes.page(Draws([index, 2], device))
+        page = scenes.page(Draws([index, 2], device))
         clean, result = page.clean[0], pipeline(page.degraded[0]).images[0]
         result = result * clean.mean((1, 2), keepdim=True) / result.mean((1, 2), keepdim=True)
-        scores["PSNR of made-up pages"].append(psnr(result, clean, on_page[0, 0] > 0.5, data_range=1))
+        scores["PSNR of made-up pages"].append(psnr(result, clean, page.on_page[0, 0] > 0.5, data_range=1))
     for photo, mask in ((stored[0] / 255).split(3) for stored in held_out.masked):
         if "finder" in parts:
             scores["overlap of found masks"].append(_overlap(mask_of(photo), mask))
