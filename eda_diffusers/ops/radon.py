@@ -14,17 +14,28 @@ from torch import Tensor
 from torch.nn import functional
 
 _TAPS, _BETA = 4, 9.0
+_PHASES = 2**16
+"""The kernel is tabulated at so many places in a cell, since computing it for every sample takes longer than a slice."""
 
 
 def _kaiser_bessel(offset: np.ndarray) -> np.ndarray:
     return special.i0(_BETA * np.sqrt(np.clip(1 - (2 * offset / _TAPS) ** 2, 0, 1))) / special.i0(_BETA)
 
 
+def _taps(positions: np.ndarray, period: int) -> tuple[Tensor, Tensor]:
+    """The cells around each position on a circular axis, and their weights, as (positions, taps)."""
+    first, phase = np.divmod(np.rint(positions.ravel() * _PHASES).astype(np.int64), _PHASES)
+    offsets = np.arange(_TAPS) - (_TAPS // 2 - 1)
+    cells = ((np.arange(period)[:, None] + offsets) % period).astype(np.int32)
+    weights = _kaiser_bessel(offsets - np.arange(_PHASES)[:, None] / _PHASES).astype(np.float32)
+    return torch.from_numpy(cells.take(first, axis=0)), torch.from_numpy(weights.take(phase, axis=0))
+
+
 class _Sparse:
     """A real sparse matrix that multiplies batches of complex vectors."""
 
     def __init__(self, matrix: sparse.csr_array, device: torch.device) -> None:
-        parts = (matrix.indices.astype(np.int32), matrix.indptr[:-1].astype(np.int32), matrix.data)
+        parts = (matrix.indices, matrix.indptr[:-1], matrix.data)
         self.columns, self.starts, self.values = (torch.from_numpy(part).to(device) for part in parts)
 
     def __call__(self, vectors: Tensor) -> Tensor:
@@ -43,15 +54,13 @@ class ParallelBeam:
     def __init__(self, size: int, device: torch.device) -> None:
         self.size, self.views, self.bins = size, 3 * size // 2, 2 * size
         angles, radii = np.arange(self.views)[:, None] * np.pi / self.views, np.arange(size + 1)
-        cells, weights = [], []
-        for position in (radii * np.sin(angles), radii * np.cos(angles)):
-            taps = np.floor(position).reshape(-1, 1) + np.arange(_TAPS) - (_TAPS // 2 - 1)
-            cells.append(taps.astype(np.int32) % self.bins)
-            weights.append(_kaiser_bessel((taps - position.reshape(-1, 1)).astype(np.float32)))
-        columns = (cells[0][:, :, None] * self.bins + cells[1][:, None]).ravel()
-        values = (weights[0][:, :, None] * weights[1][:, None]).astype(np.float32).ravel()
+        (rows, row_weights), (columns, column_weights) = (
+            _taps(radii * wave(angles), self.bins) for wave in (np.sin, np.cos)
+        )
+        cells = ((rows * self.bins)[:, :, None] + columns[:, None]).flatten().numpy()
+        values = (row_weights[:, :, None] * column_weights[:, None]).flatten().numpy()
         starts = np.arange(0, len(values) + 1, _TAPS**2, dtype=np.int32)
-        matrix = sparse.csr_array((values, columns, starts), shape=(len(starts) - 1, self.bins**2))
+        matrix = sparse.csr_array((values, cells, starts), shape=(len(starts) - 1, self.bins**2))
         self._read, self._spread = _Sparse(matrix, device), _Sparse(matrix.T.tocsr(), device)
 
         offsets = (np.arange(400) + 0.5) / 400 * _TAPS - _TAPS / 2
