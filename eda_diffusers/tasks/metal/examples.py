@@ -46,7 +46,7 @@ class Example:
     """(twin, channel, H, W). The channels are degraded, clean, weight, and the priors. A second twin has lesions."""
     metal_sites: Tensor
     body_sites: Tensor
-    """Some of the (row, column) of each."""
+    """Some of the (row, column) of each, on the CPU, so that no crop waits for a GPU."""
 
     @classmethod
     def of(cls, pair: MetalPair, with_twin: bool, nmar_iterations: int, draws: Draws) -> Self:
@@ -64,7 +64,8 @@ class Example:
             priors = priors_of(degraded + lesions, metal, nmar_iterations)
             twins.append(torch.stack([to_state(degraded + lesions), to_state(clean + lesions), weight, *priors]))
         body = clean[::_SITE_STRIDE, ::_SITE_STRIDE] > _BODY_HU
-        return cls(torch.stack(twins).half(), metal.nonzero().short(), (_SITE_STRIDE * body.nonzero()).short())
+        sites = metal.nonzero(), _SITE_STRIDE * body.nonzero()
+        return cls(torch.stack(twins).half(), *(places.short().cpu() for places in sites))
 
     def crop(self, size: int, at_metal: bool, draws: Draws) -> Tensor:
         """A turned and mirrored square of the layers, which holds some of the metal, or else some of the body."""
