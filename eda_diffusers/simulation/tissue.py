@@ -23,6 +23,21 @@ _BRAIN_CONTRASTS = {
     "any": ((0.1, 1.3), (0.3, 1.2), (0.3, 1.2)),
 }
 """The ranges of the intensities of CSF, grey matter and white matter."""
+_BRAIN_CONTRAST_DRAWS = ("T1", "T1", "T1", "T2", "T2", "FLAIR", "any")
+"""Each stands here as often as it is drawn."""
+_MOST_T1_JITTER = 0.07
+_PURE_TISSUE_SHARE = 0.15
+"""Of heads: those with only CSF, grey and white matter, as in a phantom."""
+_T1_SCALP_SHARE, _SCALP_JITTER, _SCALP_GAINS = 0.7, 0.3, (0.6, 1.5)
+"""Under most contrasts the scalp and the neck look much as they do under T1."""
+_WHITE_TEXTURES, _GREY_ROUGHNESS, _SCALP_ROUGHNESS = (0.004, 0.04), (1, 2.2), 1.7
+"""White matter is the most uniform tissue, and nothing outside the brain is very uniform."""
+_DIMMEST_BRAIN = 0.03
+_LESION_COUNTS, _LESION_RADII, _LESION_CONTRASTS = (0, 0, 1, 1, 2, 4), (0.03, 0.17), (0.1, 0.7)
+"""A radius is a share of the longest side, and a contrast a difference of logarithms."""
+_LESION_CENTRES, _LESION_STRETCH, _MOST_RAGGEDNESS = (0.25, 0.75), (0.75, 1.3), 0.15
+_LESION_OUTLINE = 0.8
+"""Its squared radius in its window, which leaves room for the ragged edge."""
 _DIMMEST_GREY_T1, _DIMMEST_WHITE_T1 = 70, 133
 _PURE_WHITE_T1 = 150
 _DARK = 0.1
@@ -148,35 +163,34 @@ def _head_contrast(anatomy: Anatomy, draws: Draws) -> tuple[Tensor, Tensor]:
     assert anatomy.t1 is not None and anatomy.brain is not None
     count = len(anatomy.t1)
     levels, texture = _any_contrast(count, 0.12, draws)
-    ranges = _BRAIN_CONTRASTS[draws.choice(["T1", "T1", "T1", "T2", "T2", "FLAIR", "any"])]
+    ranges = _BRAIN_CONTRASTS[draws.choice(_BRAIN_CONTRAST_DRAWS)]
     csf, grey, white = (draws.uniform(*bounds) for bounds in ranges)
-    t1 = anatomy.t1 * (1 + draws.uniform(0, 0.07) * draws.normal(count))
-    if draws.chance(0.15):  # Only the three pure tissues, as in a phantom.
+    t1 = anatomy.t1 * (1 + draws.uniform(0, _MOST_T1_JITTER) * draws.normal(count))
+    if draws.chance(_PURE_TISSUE_SHARE):
         t1 = torch.where(anatomy.brain & (t1 > _DIMMEST_GREY_T1), torch.where(t1 > _DIMMEST_WHITE_T1, WHITE, GREY), t1)
     towards_csf, towards_white = (t1 - GREY) / (CSF - GREY), (t1 - GREY) / (WHITE - GREY)
     inside = grey + torch.where(t1 < GREY, towards_csf * (csf - grey), towards_white * (white - grey))
-    if draws.chance(0.7):  # The scalp and the neck look much as they do under T1.
-        levels = anatomy.t1 / WHITE * (0.3 * draws.normal(count)).exp() * draws.uniform(0.6, 1.5)
+    if draws.chance(_T1_SCALP_SHARE):
+        levels = anatomy.t1 / WHITE * (_SCALP_JITTER * draws.normal(count)).exp() * draws.uniform(*_SCALP_GAINS)
     if draws.chance(_EPI_SHARE):
         levels = levels.clamp(max=_EPI_BRIGHTEST_SCALP) * draws.uniform(*_EPI_DIMMING)
-    # White matter is the most uniform tissue, and nothing outside the brain is very uniform.
-    in_brain = draws.log_uniform(0.004, 0.04) * torch.where(anatomy.t1 > _PURE_WHITE_T1, 1, draws.uniform(1, 2.2))
-    return torch.where(anatomy.brain, inside.clamp(min=0.03), levels), torch.where(
-        anatomy.brain, in_brain, 1.7 * texture
-    )
+    levels = torch.where(anatomy.brain, inside.clamp(min=_DIMMEST_BRAIN), levels)
+    white_texture = draws.log_uniform(*_WHITE_TEXTURES)
+    brain_texture = white_texture * torch.where(anatomy.t1 > _PURE_WHITE_T1, 1, draws.uniform(*_GREY_ROUGHNESS))
+    return levels, torch.where(anatomy.brain, brain_texture, _SCALP_ROUGHNESS * texture)
 
 
 def _with_lesions(voxels: Tensor, draws: Draws) -> Tensor:
     """Brightens or darkens a few sharp-edged lumps in place, which a correction must leave as they are."""
-    for _ in range(draws.choice([0, 0, 1, 1, 2, 4])):
-        size = draws.uniform(0.03, 0.17) * max(voxels.shape)
+    for _ in range(draws.choice(_LESION_COUNTS)):
+        size = draws.uniform(*_LESION_RADII) * max(voxels.shape)
         window = []
         for n in voxels.shape:
-            centre, radius = draws.uniform(0.25, 0.75) * n, size * draws.uniform(0.75, 1.3)
+            centre, radius = draws.uniform(*_LESION_CENTRES) * n, size * draws.uniform(*_LESION_STRETCH)
             window.append(slice(max(0, round(centre - radius)), round(centre + radius) + 1))
         lump = voxels[*window]
         x, y, z = draws.grid(lump.shape)
-        ragged = draws.uniform(0, 0.15) * draws.smooth(lump.shape, size)[0]
-        inside = x.square() + y.square() + z.square() + ragged < 0.8
-        lump *= 1 + inside * math.expm1(draws.choice([-1, 1]) * draws.log_uniform(0.1, 0.7))
+        ragged = draws.uniform(0, _MOST_RAGGEDNESS) * draws.smooth(lump.shape, size)[0]
+        inside = x.square() + y.square() + z.square() + ragged < _LESION_OUTLINE
+        lump *= 1 + inside * math.expm1(draws.choice([-1, 1]) * draws.log_uniform(*_LESION_CONTRASTS))
     return voxels
