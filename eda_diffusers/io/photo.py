@@ -78,9 +78,9 @@ class Photo:
         if self.white == 1 and not (self.pixels.min() >= -0.5 and self.pixels.max() <= 1.5):
             raise ValueError(f"a float photo runs from 0 to 1, not from {self.pixels.min():g} to {self.pixels.max():g}")
 
-    def tensor(self, rows: slice = slice(None)) -> torch.Tensor:
-        """Rows of the colour channels, as (1, C, rows, W) floats from 0 to 1."""
-        return torch.from_numpy(self.colour[rows].astype(np.float32)).div_(self.white).permute(2, 0, 1)[None]
+    def tensor(self, rows: slice = slice(None), columns: slice = slice(None)) -> torch.Tensor:
+        """The colour channels, or a window of them, as (1, C, H, W) floats from 0 to 1."""
+        return torch.from_numpy(self.colour[rows, columns].astype(np.float32)).div_(self.white).permute(2, 0, 1)[None]
 
     def strips(self) -> Iterator[slice]:
         """Runs of rows that are small enough to stay in a CPU's cache as floats."""

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 _TAPS, _BETA = 4, 9.0
 _PHASES = 2**16
-"""The kernel is tabulated at so many places in a cell, since computing it for every sample takes longer than a slice."""
+"""The kernel is tabulated at so many places in a cell, since computing it for each sample is slow."""
 
 
 def _kaiser_bessel(offset: np.ndarray) -> np.ndarray:

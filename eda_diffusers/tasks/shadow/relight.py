@@ -53,11 +53,31 @@ class EdgeModel(NamedTuple):
         return cls(log_gain, slope, brightness, erode(gain, 2) - gain, dilate(gain, 2) - gain)
 
     def gain_for(self, values: Tensor) -> Tensor:
-        """The log gain for pixels of any resolution that cover the same area."""
-        model = EdgeModel(*(resize(layer, values.shape[2:]) for layer in self))
-        detail = to_log(values.mean(1, keepdim=True)).sub_(model.brightness).mul_(model.slope)
-        in_shadow = model.log_gain.abs().amax(1, keepdim=True).div_(_LEAST_GAIN).clamp_(max=1)
-        return model.log_gain + detail.clamp_(model.lowest, model.highest).mul_(in_shadow)
+        """The log gain for these pixels, to whose size the model has been enlarged."""
+        detail = to_log(values.mean(1, keepdim=True)).sub_(self.brightness).mul_(self.slope)
+        in_shadow = self.log_gain.abs().amax(1, keepdim=True).div_(_LEAST_GAIN).clamp_(max=1)
+        return self.log_gain + detail.clamp_(self.lowest, self.highest).mul_(in_shadow)
+
+
+class _Enlarged:
+    """A map at the photo's size, which is made a window at a time so that it stays in the CPU's cache."""
+
+    def __init__(self, layer: Tensor, height: int, width: int) -> None:
+        rows = layer.shape[2]
+        self.wide = resize(layer, (rows, width)).contiguous()
+        self.blend = resize(torch.eye(rows)[None, None], (height, rows))[0, 0]
+        """How much each of the photo's rows takes from each of the map's."""
+
+    def window(self, rows: slice, columns: slice) -> Tensor:
+        blend = self.blend[rows]
+        used = _span(blend.any(0))
+        return blend[:, used] @ self.wide[:, :, used, columns]
+
+
+def _span(marks: Tensor) -> slice:
+    """From the first true value to the last."""
+    places = marks.nonzero().flatten()
+    return slice(int(places[0]), int(places[-1]) + 1)
 
 
 def _ramp(values: Tensor, low: float, high: float) -> Tensor:
@@ -118,20 +138,24 @@ def relight(photo: Photo, sharp: Tensor, small: Tensor, log_gain: Tensor) -> tup
     if min(height / small.shape[2], width / small.shape[3]) < 1 and min(height, width) > 1:
         small, log_gain = resize(small, (height, width)), resize(log_gain, (height, width))
     model = EdgeModel.of(small, log_gain)
-    gain = model.gain_for(sharp)
+    gain = EdgeModel(*(resize(layer, sharp.shape[2:]) for layer in model)).gain_for(sharp)
     seam = _seam(to_log(sharp) + gain, log_gain) * (gain != 0)
 
-    # Each map is enlarged down the rows once, and across them a strip at a time.
-    seam, *layers = (resize(layer, (height, layer.shape[3])) for layer in (seam, *model))
-    changed = layers[0][0].abs().amax((0, 2)) > _UNCHANGED
+    is_changed = (log_gain.abs().amax(1, keepdim=True) > _UNCHANGED).float()
+    changes, seams, *layers = (_Enlarged(layer, height, width) for layer in (is_changed, seam, *model))
     for rows in photo.strips():
-        if not changed[rows].any():
+        changed_columns = changes.window(rows, slice(None))[0, 0].amax(0) > 0
+        if not changed_columns.any():
             continue
-        values = photo.tensor(rows).contiguous()
-        gain = EdgeModel(*(layer[:, :, rows] for layer in layers)).gain_for(values)
-        factor = gain.sub_(resize(seam[:, :, rows], values.shape[2:])).exp_()
+        columns = _span(changed_columns)
+        values = photo.tensor(rows, columns).contiguous()
+        gain = EdgeModel(*(layer.window(rows, columns) for layer in layers)).gain_for(values)
+        factor = gain.sub_(seams.window(rows, columns)).exp_()
         lit = values.addcmul(values + BLACK, factor - 1)
         lit.clamp_(values.clamp(max=0), values.clamp(min=1)).mul_(photo.white)
-        pixels[rows, :, :channels] = (lit if photo.white == 1 else lit.round_())[0].permute(1, 2, 0).numpy()
-        shadow[rows] = factor.reciprocal_()[0].permute(1, 2, 0).numpy()
+        lit = lit if photo.white == 1 else lit.round_()
+        factor.reciprocal_()
+        for channel in range(channels):  # Copying a plane at a time is several times faster than interleaving all.
+            pixels[rows, columns, channel] = lit[0, channel].numpy()
+            shadow[rows, columns, channel] = factor[0, channel].numpy()
     return pixels, shadow
