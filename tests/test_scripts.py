@@ -37,6 +37,13 @@ def test_a_warm_start_joins_the_parts_of_three_models(tmp_path):
     assert not any(weight.any() for weight in joined.unet.parameters())
 
 
+def test_a_warm_start_can_begin_another_unet(tmp_path):
+    python(SCRIPTS / "warm_start.py", "shadow", tmp_path, "--new_unet", "--widths", 8, 16)
+    started = EDARestorationPipeline.from_pretrained(tmp_path)
+    assert list(started.unet.config.block_out_channels) == [8, 16] and not started.unet.conv_out.weight.any()
+    torch.testing.assert_close(started.task.state_dict(), shipped("shadow").task.state_dict())
+
+
 def test_two_stages_are_shipped_as_their_average_in_half_precision(tmp_path):
     earlier = saved_with_zero_unet("ct-metal", tmp_path / "earlier")
     run = ROOT / "eda_diffusers" / "pretrained" / "ct-metal"
