@@ -42,8 +42,10 @@ def load(name: str, args: argparse.Namespace):
     return pipe
 
 
-def restore(name: str, model: str, output: Path, *sources: Path) -> float:
-    return cold(f"{name}, command", *COMMAND, "restore", "--model", model, *sources, "-o", output)
+def restore(name: str, model: str, output: Path, source: Path, args: argparse.Namespace) -> None:
+    if args.command_repeats:
+        command = [*COMMAND, "restore", "--model", model, source, "-o", output, "--overwrite"]
+        cold(f"{name}, command", *command, "--device", args.device, "--dtype", args.dtype, repeats=args.command_repeats)
 
 
 def own_scans(folder: Path, args: argparse.Namespace) -> None:
@@ -60,7 +62,9 @@ def own_scans(folder: Path, args: argparse.Namespace) -> None:
         print(f"| {path.name} {image.GetSize()}, Python; N4 takes {theirs:.2f} | {ours:.3f} | |", flush=True)
         ratios.append(theirs / ours)
         used.append(path)
-    ours = restore(f"{len(used)} files", "mri-bias", f"{folder}/ours/", *used)
+    ours = cold(
+        f"{len(used)} files, command", *COMMAND, "restore", "--model", "mri-bias", *used, "-o", f"{folder}/ours/"
+    )
     theirs = cold(f"{len(used)} files, N4", *N4, folder / "n4", *used)
     median = statistics.median(ratios)
     print(f"\nIn Python, {median:.1f}x N4 at the median, from {min(ratios):.1f}x to {max(ratios):.1f}x.")
@@ -73,7 +77,7 @@ def mri(folder: Path, args: argparse.Namespace) -> None:
         voxels, path = (10 * biased_head(Draws(1), mm).degraded).astype(np.int16), folder / f"{mm}.nii.gz"
         nib.save(nib.Nifti1Image(voxels, np.diag([mm, mm, mm, 1])), path)
         warm(f"MRI {voxels.shape}, Python", partial(pipe, voxels))
-        restore(f"MRI {voxels.shape}", "mri-bias", folder / f"out_{path.name}", path)
+        restore(f"MRI {voxels.shape}", "mri-bias", folder / f"out_{path.name}", path, args)
 
 
 def write_series(folder: Path, slices: list[np.ndarray]) -> Path:
@@ -98,10 +102,10 @@ def ct(folder: Path, args: argparse.Namespace) -> None:
         warm(f"CT {len(hu)}² with metal, NMAR", partial(baselines.nmar, hu), 5)
     hu = slices[0]
     warm(f"CT, 10 slices of {len(hu)}² with metal, Python", partial(pipe, np.stack([hu] * 10, axis=2)), 1)
-    restore("CT, one DICOM slice with metal", "ct-metal", folder / "a", write_series(folder / "one", [hu]))
+    restore("CT, one DICOM slice with metal", "ct-metal", folder / "a", write_series(folder / "one", [hu]), args)
     series = [hu if index < sizes["slices"] / METAL_EVERY else hu.clip(max=1000) for index in range(sizes["slices"])]
     name = f"CT, {len(series)} DICOM slices, one in {METAL_EVERY} with metal"
-    restore(name, "ct-metal", folder / "b", write_series(folder / "series", series))
+    restore(name, "ct-metal", folder / "b", write_series(folder / "series", series), args)
 
 
 def shadow(folder: Path, args: argparse.Namespace, model: str = "shadow") -> None:
@@ -113,7 +117,7 @@ def shadow(folder: Path, args: argparse.Namespace, model: str = "shadow") -> Non
         )
         warm(f"{name}, Python", partial(pipe, large))
         large.save(folder / f"{width}.jpg", quality=95)
-        restore(name, model, folder / f"out_{width}.jpg", folder / f"{width}.jpg")
+        restore(name, model, folder / f"out_{width}.jpg", folder / f"{width}.jpg", args)
 
 
 def main() -> None:
@@ -122,18 +126,20 @@ def main() -> None:
     parser.add_argument("--files", type=Path, help="a folder of MRI in NIfTI, NRRD or MetaImage")
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=list(tasks))
     parser.add_argument("--size", choices=SIZES, default="usual")
-    parser.add_argument("--device", default="cpu", help="for the timings in Python")
-    parser.add_argument("--dtype", default="float32", help="for the timings in Python")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--command_repeats", type=int, default=1, help="runs of each command; 0 times only Python")
     args = parser.parse_args()
     print("| Case | Seconds | Peak GB |\n|---|---|---|")
-    if not args.files:
-        cold("`--help`", *COMMAND, "--help")
+    if not args.files and args.command_repeats:
+        cold("`--help`", *COMMAND, "--help", repeats=args.command_repeats)
         hidden = "import sys; sys.modules.update(transformers=None, peft=None)"
         cold(
             "Importing `UNet2DModel`, without transformers",
             sys.executable,
             "-c",
             f"{hidden}; from diffusers import UNet2DModel",
+            repeats=args.command_repeats,
         )
     for task in [own_scans] if args.files else [tasks[name] for name in args.tasks]:
         with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,5 @@
 """Times calls and commands, and prints each as a row of a Markdown table."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -8,6 +7,8 @@ import time
 from collections.abc import Callable
 
 COMMAND = [sys.executable, "-m", "eda_diffusers"]
+_PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
+"""In bytes."""
 _MEASURER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
@@ -33,10 +34,10 @@ def warm(name: str, call: Callable[[], object], repeats: int = 3) -> float:
     return seconds
 
 
-def cold(name: str, *command: object) -> float:
-    printed = subprocess.check_output([sys.executable, "-c", _MEASURER, *map(str, command)], text=True)
-    seconds, peak = map(float, printed.split())
-    print(
-        f"| {name} | {seconds:.2f} | {peak * (1 if os.uname().sysname == 'Darwin' else 1024) / 1e9:.2f} |", flush=True
-    )
+def cold(name: str, *command: object, repeats: int = 1) -> float:
+    """The median time and peak memory of a command."""
+    measurer = [sys.executable, "-c", _MEASURER, *map(str, command)]
+    runs = [subprocess.check_output(measurer, text=True).split() for _ in range(repeats)]
+    seconds, peak = (statistics.median(map(float, column)) for column in zip(*runs, strict=True))
+    print(f"| {name} | {seconds:.2f} | {peak * _PEAK_UNIT / 1e9:.2f} |", flush=True)
     return seconds
