@@ -87,4 +87,6 @@ def test_a_head_finds_the_same_on_a_backbone_with_more_blocks():
     draws, small, large = Draws(0), DinoFinder(PACKED).eval(), DinoFinder(HUB_ID).eval()
     large.take_head(small)
     photo, features = draws.rand(1, 3, 32, 32), draws.normal(1, 4 * backbones.WIDTH, 3, 3)
-    torch.testing.assert_close(large(photo, features), small(photo, features[:, : 3 * backbones.WIDTH]))
+    large.frozen_features = lambda _: features
+    small.frozen_features = lambda _: features[:, : 3 * backbones.WIDTH]
+    torch.testing.assert_close(large(photo), small(photo))
