@@ -15,6 +15,15 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 
+@pytest.fixture(autouse=True)
+def few_validation_cases(monkeypatch):
+    """Scoring made-up cases would take most of the time of a run of two steps."""
+    monkeypatch.setattr("eda_diffusers.tasks.bias_field.recipe._VALIDATION_SCANS", 2)
+    monkeypatch.setattr("eda_diffusers.tasks.metal.recipe._VALIDATION_SLICES", 2)
+    monkeypatch.setattr("eda_diffusers.tasks.shadow.validation._MADE_UP_CASES", 1)
+    monkeypatch.setattr("eda_diffusers.tasks.shadow.validation._MADE_UP_PAGES", 1)
+
+
 @pytest.fixture
 def mri():
     return shipped("mri-bias")

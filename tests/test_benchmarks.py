@@ -49,7 +49,7 @@ def write_data(task, folder, screws, photo):
     if task == "mri":
         labels = (BODY * np.where(EVEN > 800, 3, 2)).astype("u1")
         for name, values in {"real/scans/a": BIASED, "eval/phantoms/a": labels}.items():
-            save(values, folder / f"{name}.nii")
+            save(values[::2, ::2, ::2], folder / f"{name}.nii", mm=5)
         return "added array left over: ours", "added array left over: N4, Otsu mask"
     if task == "ct":
         for name in ("streaked", "paired"):
@@ -69,5 +69,5 @@ def write_data(task, folder, screws, photo):
 @pytest.mark.parametrize("task", ["mri", "ct", "shadow"])
 def test_quality(task, screws, photo, tmp_path):
     expected = write_data(task, tmp_path, screws, photo)
-    assert rows("quality", task, tmp_path).keys() >= set(expected)
-    assert len(rows("quality", task, tmp_path, "--ensemble_size", 2)) == 2
+    assert rows("quality", task, tmp_path, "--steps", 1).keys() >= set(expected)
+    assert len(rows("quality", task, tmp_path, "--steps", 1, "--ensemble_size", 2)) == 2

@@ -111,13 +111,13 @@ def test_push_then_load_by_id_by_revision_and_offline(hub, tmp_path):
     assert result.stdout.strip() == "CT", result.stderr
 
 
-def test_training_uploads_only_the_model_and_survives_a_failed_upload(hub, tmp_path):
+def test_training_uploads_only_the_model_and_survives_a_failed_upload(hub, pairs, tmp_path):
     code = """
 from eda_diffusers import train
-from eda_diffusers.tasks.shadow.recipe import ShadowRecipe
+from eda_diffusers.tasks.general.recipe import RestorationRecipe
 for name in ("model", "broken"):
-    flags = "--widths 8 --resolution 32 --max_train_steps 1 --keep last --push_to_hub --output_dir"
-    train(ShadowRecipe, [*flags.split(), name])
+    flags = "--train_data_dir pairs --widths 8 --resolution 32 --max_train_steps 1 --keep last --push_to_hub"
+    train(RestorationRecipe, [*flags.split(), "--output_dir", name])
 """
     result = python(code, hub, tmp_path)
     assert result.returncode and "no space" in result.stderr
