@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 _UNUSED_BY_DIFFUSERS = ("transformers", "peft")
 """diffusers imports these wherever they are installed, which takes seconds, and no pipeline here needs it to."""
@@ -29,17 +30,28 @@ def guarded(program: str, command: Callable[[], int]) -> int:
 
 
 @contextmanager
-def quick_imports() -> Iterator[None]:
-    """Hides some libraries while diffusers looks for them. Afterwards anything that needs them can import them."""
-    # torch reads this as it loads. Without huge pages, faulting tensors in takes a fifth of a large image's time.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    hidden = [name for name in _UNUSED_BY_DIFFUSERS if name not in sys.modules]
+def _hidden(*names: str) -> Iterator[None]:
+    """Meanwhile these libraries seem not to be installed, unless they are imported already."""
+    hidden = [name for name in names if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    gc.disable()  # The collector would walk the modules' objects again and again, and they are never freed.
     try:
         yield
     finally:
         for name in hidden:
             del sys.modules[name]
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Hides some libraries while diffusers looks for them. Afterwards anything that needs them can import them."""
+    # torch reads this as it loads. Without huge pages, faulting tensors in takes a fifth of a large image's time.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    gc.disable()  # The collector would walk the modules' objects again and again, and they are never freed.
+    try:
+        with _hidden(*_UNUSED_BY_DIFFUSERS):
+            with _hidden("scipy"):  # Or diffusers imports the slow scipy.stats, for its own schedulers.
+                import_module("diffusers")
+            yield
+    finally:
         gc.freeze()
         gc.enable()

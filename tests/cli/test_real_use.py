@@ -137,7 +137,7 @@ def test_restore_imports_nothing_for_training_or_scoring(scan_file, tmp_path):
     code = "import sys, eda_diffusers.cli as cli; assert not cli.run(); print(*filter(sys.modules.get, sys.modules))"
     command = [sys.executable, "-c", code, *MRI, scan_file, "-o", tmp_path / "a.nii"]
     loaded = set(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split())
-    unwanted = {"datasets", "evaluate", "tensorboard", "transformers", "skimage", "xraydb", "SimpleITK"}
+    unwanted = {"datasets", "evaluate", "tensorboard", "transformers", "skimage", "xraydb", "SimpleITK", "scipy.stats"}
     assert "torch" in loaded and not loaded & {
         *unwanted,
         "eda_diffusers.training",
