@@ -5,7 +5,7 @@ kernel. That costs O(N² log N) where tracing rays costs O(N³), and it does not
 """
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from torch import Tensor
 from torch.nn import functional
 
 _TAPS, _BETA = 4, 9.0
+_OFFSETS = np.arange(_TAPS) - (_TAPS // 2 - 1)
+"""Of the taps, from the cell that a position lies in."""
 _PHASES = 2**16
 """The kernel is tabulated at so many places in a cell, since computing it for each sample is slow."""
 
@@ -22,13 +24,17 @@ def _kaiser_bessel(offset: np.ndarray) -> np.ndarray:
     return special.i0(_BETA * np.sqrt(np.clip(1 - (2 * offset / _TAPS) ** 2, 0, 1))) / special.i0(_BETA)
 
 
+@cache
+def _kernel_table() -> np.ndarray:
+    """(phases, taps)."""
+    return _kaiser_bessel(_OFFSETS - np.arange(_PHASES)[:, None] / _PHASES).astype(np.float32)
+
+
 def _taps(positions: np.ndarray, period: int) -> tuple[Tensor, Tensor]:
     """The cells around each position on a circular axis, and their weights, as (positions, taps)."""
     first, phase = np.divmod(np.rint(positions.ravel() * _PHASES).astype(np.int64), _PHASES)
-    offsets = np.arange(_TAPS) - (_TAPS // 2 - 1)
-    cells = ((np.arange(period)[:, None] + offsets) % period).astype(np.int32)
-    weights = _kaiser_bessel(offsets - np.arange(_PHASES)[:, None] / _PHASES).astype(np.float32)
-    return torch.from_numpy(cells.take(first, axis=0)), torch.from_numpy(weights.take(phase, axis=0))
+    cells = ((np.arange(period)[:, None] + _OFFSETS) % period).astype(np.int32)
+    return torch.from_numpy(cells.take(first, axis=0)), torch.from_numpy(_kernel_table().take(phase, axis=0))
 
 
 class _Sparse:
