@@ -148,7 +148,7 @@ class FittedBasis(Basis):
     packed: str = field(repr=False)
 
     @classmethod
-    def fit(cls, noise: Tensor, rank: int) -> tuple["FittedBasis", float]:
+    def fit(cls, noise: Tensor, rank: int) -> tuple[FittedBasis, float]:
         """The basis and η whose N has the mean and covariance of `noise`, within its first principal components."""
         samples = noise.flatten(1).double()
         _, strengths, directions = torch.linalg.svd(samples, full_matrices=False)

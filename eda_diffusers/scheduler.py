@@ -67,7 +67,7 @@ class Level(NamedTuple):
     """σ over the top σ: the share of the degradation that the forward process leaves at this level."""
     steps_after: int
     """How many more times the sampler will call the network."""
-    scheduler: "EDAScheduler"
+    scheduler: EDAScheduler
 
 
 def euler_step(u: Tensor, denoised: Tensor, sigma: Time, sigma_next: Time) -> Tensor:

@@ -54,7 +54,7 @@ class Piece:
     condition: Condition = field(default_factory=dict)
 
     @staticmethod
-    def join(pieces: Sequence["Piece"]) -> "Piece":
+    def join(pieces: Sequence[Piece]) -> Piece:
         condition = {
             key: torch.cat([piece.condition[key] for piece in pieces]) if isinstance(value, Tensor) else value
             for key, value in pieces[0].condition.items()
@@ -161,7 +161,7 @@ class Task(ModelMixin, ConfigMixin, ABC):
 
     def read_all(self, images: Sequence[Any], requests: Sequence[Request]) -> Iterator[Any]:
         """Each image's subject. A task overrides this if images may inform one another."""
-        return map(self.read, images, requests)
+        return map(self.read, images, requests, strict=True)
 
     @abstractmethod
     def encode(self, subject: Any) -> Iterator[Piece]:
@@ -226,13 +226,13 @@ class Task(ModelMixin, ConfigMixin, ABC):
         """Which inputs go through one call together, and with which options. By default, each goes alone."""
         return [([name], options) for name in names]
 
-    def preview(self, before: Any, removed: Any, after: Any) -> "list[list[Image.Image]]":
+    def preview(self, before: Any, removed: Any, after: Any) -> list[list[Image.Image]]:
         """Rows of three pictures: the input, what was removed, and the result."""
         from .pictures import photo_rows, volume_rows
 
         return photo_rows(before, after) if self.medium == "photo" else volume_rows(before, removed, after)
 
-    def judge(self, example: "Example") -> "Judge":
+    def judge(self, example: Example) -> Judge:
         """How `eda-diffusers evaluate` scores one pair."""
         from .metrics.judges import photo_judge, volume_judge
 

@@ -46,7 +46,7 @@ class Session:
     result: Result | None = None
 
     @classmethod
-    def within(cls, folder: Path) -> "Session":
+    def within(cls, folder: Path) -> Session:
         folder.mkdir(parents=True, exist_ok=True)
         return cls(tempfile.TemporaryDirectory(dir=folder))
 

@@ -27,7 +27,7 @@ class Opened:
     """What the pipeline is given."""
 
     @classmethod
-    def of(cls, job: Job, medium: str) -> "Opened":
+    def of(cls, job: Job, medium: str) -> Opened:
         source = job.item.source
         if medium == "photo":
             assert isinstance(source, Path)

@@ -161,7 +161,7 @@ def _failure(job: Job, error: BaseException) -> Outcome:
     return Outcome(job.label, FAILED, describe(error))
 
 
-def _written(outcome: Outcome, writing: "Future[None]") -> Outcome:
+def _written(outcome: Outcome, writing: Future[None]) -> Outcome:
     error = writing.exception()
     return outcome if error is None else Outcome(outcome.input, FAILED, describe(error))
 
@@ -172,7 +172,7 @@ def _restore(
     options: dict[str, Any],
     force: bool,
     writer: ThreadPoolExecutor,
-) -> Iterator[tuple[Outcome, "Future[None]"]]:
+) -> Iterator[tuple[Outcome, Future[None]]]:
     jobs = [opened.job for opened, _ in inputs]
     result = pipeline(
         [opened.image for opened, _ in inputs],

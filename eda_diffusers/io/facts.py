@@ -34,7 +34,7 @@ class Facts:
     """Of each volume of a diffusion series."""
 
     @classmethod
-    def of(cls, image: Any) -> "Facts":
+    def of(cls, image: Any) -> Facts:
         return getattr(image, "extra", {}).get("facts") or cls()
 
     def against(self, modality: str | None) -> str | None:

@@ -34,7 +34,7 @@ class Photo:
     """The ICC profile of a file."""
 
     @classmethod
-    def of(cls, source: Any) -> "Photo":
+    def of(cls, source: Any) -> Photo:
         """From a path, a file's bytes, a PIL image, an (H, W[, C]) array or tensor, or a (C, H, W) tensor."""
         profile = None
         if isinstance(source, str | os.PathLike | bytes):

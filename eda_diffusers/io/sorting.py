@@ -23,7 +23,7 @@ _DATA_FILES = {".mhd": (".raw", ".zraw"), ".nhdr": (".raw", ".raw.gz"), ".hdr": 
 class Item:
     """A file, or a DICOM series."""
 
-    source: "Path | Series"
+    source: Path | Series
     is_named: bool
     """Whether the user named it, and did not only name a folder that holds it among other things."""
     passed_over: str | None = None

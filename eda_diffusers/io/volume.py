@@ -50,7 +50,7 @@ class Volume:
     """Whether the source is an array with a first axis of one."""
 
     @classmethod
-    def of(cls, source: Any, spacing: Sequence[float] | None = None) -> "Volume":
+    def of(cls, source: Any, spacing: Sequence[float] | None = None) -> Volume:
         """Reads any form of scan.
 
         Args:
@@ -106,7 +106,7 @@ class Volume:
         axes, flips = self.orientation
         return data.transpose(*axes, 3)[tuple(slice(None, None, -1 if flip else 1) for flip in flips)]
 
-    def enlarged(self, data: np.ndarray) -> "Volume":
+    def enlarged(self, data: np.ndarray) -> Volume:
         """The volume that covers the same space with the more numerous voxels of `data`."""
         factors, finer = np.divide(data.shape[:3], self.data.shape[:3]), np.eye(4)
         finer[:3] = np.column_stack([np.diag(1 / factors), (1 / factors - 1) / 2])

@@ -23,7 +23,7 @@ SUFFIXES = (*VOLUME_SUFFIXES, ".png")
 @dataclass
 class VolumeFile:
     image: SpatialImage
-    series: "Series | None" = None
+    series: Series | None = None
     header: ItkHeader = field(default_factory=ItkHeader)
 
     def save(self, image: SpatialImage, path: Path, maker: str | None) -> None:
@@ -61,7 +61,7 @@ def save_volume(image: SpatialImage, path: Path, maker: str | None, header: ItkH
     raise ValueError(f"this scan is saved as NIfTI, MGZ, Analyze, NRRD or MetaImage, not as {path.name}")
 
 
-def open_volume(source: "Path | Series") -> VolumeFile:
+def open_volume(source: Path | Series) -> VolumeFile:
     """Reads a scan whole. A path with no known suffix is taken for DICOM: one file, or a folder of one series."""
     if not isinstance(source, Path):
         return VolumeFile(source.read(), source)

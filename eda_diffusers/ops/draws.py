@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .filters import contract
-
-T = TypeVar("T")
 
 
 class Draws:
@@ -34,7 +31,7 @@ class Draws:
     def chance(self, probability: float) -> bool:
         return self.uniform() < probability
 
-    def choice(self, items: Sequence[T]) -> T:
+    def choice[T](self, items: Sequence[T]) -> T:
         return items[self.integer(0, len(items) - 1)]
 
     def rand(self, *shape: int) -> Tensor:

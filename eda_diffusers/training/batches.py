@@ -34,7 +34,7 @@ class Batches(Dataset[Any]):
         batch = self.recipe.batch(self.pipeline, Draws(self.seed(number), self.recipe.device))
         return type(batch), vars(batch)
 
-    def starting_at(self, step: int, device: torch.device) -> Generator[tuple[Batch, Draws], None, None]:
+    def starting_at(self, step: int, device: torch.device) -> Generator[tuple[Batch, Draws]]:
         """Each batch on the training device, with the draws for its loss."""
         args = self.recipe.args
         first, workers = step * args.gradient_accumulation_steps, args.dataloader_num_workers

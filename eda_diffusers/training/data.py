@@ -4,15 +4,13 @@ import argparse
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 from torch import Tensor
 
 from ..io.pairs import ROLES, Example, find_examples, refuse
 from ..ops.draws import Draws
-
-T = TypeVar("T")
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 32
 _LOADING_THREADS = 4
@@ -35,7 +33,7 @@ def examples_from(args: argparse.Namespace) -> tuple[list[Example], list[Example
     return training, find_examples(args.validation_data_dir, None, columns, "validation")
 
 
-def load_all(examples: Sequence[Example], load: Callable[[Example], T]) -> list[T]:
+def load_all[T](examples: Sequence[Example], load: Callable[[Example], T]) -> list[T]:
     """Loads every example, or names all that cannot be."""
 
     def attempt(example: Example) -> T | Exception:

@@ -88,7 +88,7 @@ class Run:
                 groups["pretrained" if weight in pretrained else "hidden" if hidden else "other"][name] = weight
         return {kind: weights for kind, weights in groups.items() if weights}
 
-    def batches(self) -> Generator[tuple[Batch, Draws], None, None]:
+    def batches(self) -> Generator[tuple[Batch, Draws]]:
         """From the next step on. Processes that make them get a copy of the pipeline, as it is now."""
         recipe, accelerator = self.recipe, self.accelerator
         pipeline = _copy(self.averaged).to(recipe.device) if recipe.args.dataloader_num_workers else self.pipeline

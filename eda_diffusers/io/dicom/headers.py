@@ -54,7 +54,7 @@ def numbers(value: Any) -> tuple[float, ...]:
     value = getattr(value, "value", value)
     try:
         return () if value is None or isinstance(value, bytes) else tuple(np.ravel(np.array(value, float)).tolist())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return ()
 
 

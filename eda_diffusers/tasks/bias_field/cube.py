@@ -100,7 +100,7 @@ class Cube:
         body_level: float,
         steady: bool,
         shortest_side: float,
-    ) -> "Cube":
+    ) -> Cube:
         """The cube over the body, which is whatever is brighter than `body_level` of the typical tissue.
 
         A field moves that outline, and with it the voxels that are sampled. So along an axis that the body mostly

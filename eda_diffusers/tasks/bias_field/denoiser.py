@@ -49,7 +49,7 @@ class Planes(NamedTuple):
     """The fixed weight of each pixel."""
 
     @classmethod
-    def of(cls, x: Tensor, condition: dict[str, Tensor], positions: Tensor, follows_state: bool) -> "Planes":
+    def of(cls, x: Tensor, condition: dict[str, Tensor], positions: Tensor, follows_state: bool) -> Planes:
         signal, spread, confidence = (take(condition[name], positions) for name in ("signal", "spread", "confidence"))
         before, after = (take(x, (positions + offset).clamp(0, x.shape[2] - 1)) for offset in (-1, 1))
         values = take(x, positions)

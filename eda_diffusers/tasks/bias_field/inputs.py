@@ -1,6 +1,7 @@
 """From a user's scan to the voxels and weights that a field is fitted to."""
 
 import os
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -65,4 +66,4 @@ def weights_of(volume: Volume, mask: Any, weights: Any) -> np.ndarray | None:
         factors.append(values / values.max())
     if volume.facts.padding is not None:
         factors.append(~volume.facts.padding.all(3))
-    return np.prod(np.broadcast_arrays(*factors), axis=0) if len(factors) > 1 else next(iter(factors), None)
+    return reduce(np.multiply, factors) if factors else None

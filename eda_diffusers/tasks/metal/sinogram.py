@@ -29,12 +29,12 @@ class SliceBeam:
         self.beam = parallel_beam(size, device)
 
     @classmethod
-    def around(cls, hu: Tensor) -> "SliceBeam":
+    def around(cls, hu: Tensor) -> SliceBeam:
         scale = min(_FINEST_SIDE / max(hu.shape), 1)
         scanned = [max(round(scale * n), 1) for n in hu.shape]
         return cls(hu.shape, scanned, -(-max(scanned) // _SIZE_STEP) * _SIZE_STEP, hu.device)
 
-    def halved(self) -> "SliceBeam":
+    def halved(self) -> SliceBeam:
         """The same for every second pixel, view and bin."""
         shape, scanned = ([(n + 1) // 2 for n in sides] for sides in (self.shape, self.scanned))
         return SliceBeam(shape, scanned, self.beam.size // 2, self.device)

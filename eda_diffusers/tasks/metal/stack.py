@@ -42,7 +42,7 @@ class Slices:
     axis: int
 
     @classmethod
-    def of(cls, volume: Volume, has_spacing: bool = False) -> "Slices":
+    def of(cls, volume: Volume, has_spacing: bool = False) -> Slices:
         slices = cls(volume, _array_axis(volume, has_spacing) if volume.affine is None else 2)
         count, *sides = slices.view(volume.data).shape[1:]
         is_slab = min(sides) < min(count, _THINNEST_REFORMAT, max(sides) / 3)
@@ -89,7 +89,7 @@ class Stack:
     """None if the metal is a user's mask."""
 
     @classmethod
-    def of(cls, image: Any, request: Request) -> "Stack":
+    def of(cls, image: Any, request: Request) -> Stack:
         volume = Volume.of(image, request.spacing)
         if not request.force:
             volume.check_fit("CT")

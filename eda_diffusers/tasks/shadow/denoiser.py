@@ -37,7 +37,7 @@ class Cues(NamedTuple):
     paper_odds: Tensor
 
     @classmethod
-    def of(cls, x: Tensor, left: Tensor, condition: dict[str, Tensor]) -> "Cues":
+    def of(cls, x: Tensor, left: Tensor, condition: dict[str, Tensor]) -> Cues:
         page = paper.bare(x, condition["ink"])
         return cls(edge_ratios(x, condition["mask"], left), page, paper.paper_odds(page))
 

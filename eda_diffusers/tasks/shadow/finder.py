@@ -148,7 +148,7 @@ class DinoFinder(nn.Module):
         self.page = _page_head(_SUMMARY_WIDTH)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def take_head(self, other: "DinoFinder") -> None:
+    def take_head(self, other: DinoFinder) -> None:
         """Copies another finder's head. Blocks that only that one reads are dropped, and new ones start unread."""
         weights = {name: weight for name, weight in other.state_dict().items() if not name.startswith("backbone.")}
         gained = WIDTH * (len(self.backbone.read_layers) - len(other.backbone.read_layers))

@@ -42,7 +42,7 @@ class EdgeModel(NamedTuple):
     """How far below and above its own value the gain goes nearby."""
 
     @classmethod
-    def of(cls, small: Tensor, log_gain: Tensor) -> "EdgeModel":
+    def of(cls, small: Tensor, log_gain: Tensor) -> EdgeModel:
         gain, brightness = log_gain.mean(1, keepdim=True), to_log(small.mean(1, keepdim=True))
         moments = blur(torch.cat([gain, brightness, gain * brightness, brightness.square()], dim=1), 1.0)
         mean_gain, mean_brightness, product, square = moments.split(1, dim=1)

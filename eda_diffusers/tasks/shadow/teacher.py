@@ -1,6 +1,7 @@
 """Labels photos with the shadows that another model finds in them, for a finder to learn from."""
 
 from collections.abc import Iterator
+from itertools import batched
 
 import torch
 from torch import Tensor
@@ -21,8 +22,7 @@ def taught(teacher: ShadowTask, library: list[Tensor]) -> Iterator[Tensor]:
     A region that the teacher suspects but would not remove is unknown, so that its misses are not passed on. A
     photo's fourth layer marks things, which are known to be no shadow.
     """
-    for first in range(0, len(library), _BATCH):
-        group = library[first : first + _BATCH]
+    for group in batched(library, _BATCH, strict=False):
         photos = torch.cat([resize(stored[:, :3].to(teacher.device) / 255, (_SIDE, _SIDE)) for stored in group])
         found = teacher.find(photos, with_mirror=True)
         for stored, logits, page in zip(group, found.shadow.cpu().split(1), found.page.tolist(), strict=True):

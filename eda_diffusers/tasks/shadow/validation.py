@@ -24,7 +24,7 @@ _DB_PER_OVERLAP = 20.0
 def _overlap(found: np.ndarray, truth: Tensor) -> float:
     """Intersection over union."""
     first, second = found > 0, truth[0].numpy(force=True) > 0.5
-    return float((first & second).sum() / max((first | second).sum(), 1))
+    return int((first & second).sum()) / max(int((first | second).sum()), 1)
 
 
 def validate(pipeline: Any, held_out: Library, parts: set[str]) -> Validation:
