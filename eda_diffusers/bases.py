@@ -4,10 +4,10 @@ import base64
 import itertools
 import math
 from abc import ABC, abstractmethod
+from annotationlib import Format, get_annotations
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
-from inspect import get_annotations
 from typing import Any
 
 import safetensors.torch
@@ -61,7 +61,7 @@ class Basis(ABC):
     def to_config(self) -> dict[str, Any]:
         """The built-in kind, or else the class's name, and the fields."""
         kind, values = type(self), asdict(self)
-        declared = {name for parent in kind.__mro__ for name in vars(parent).get("__annotations__", {})}
+        declared = {name for parent in kind.__mro__ for name in get_annotations(parent, format=Format.STRING)}
         assigned = {name for name in vars(self) if not isinstance(getattr(kind, name, None), cached_property)}
         if lost := sorted(name for name in (declared | assigned) - values.keys() if _is_setting(kind, name)):
             raise TypeError(f"{kind.__name__} must be a frozen dataclass, or {', '.join(lost)} would not be saved")
@@ -70,7 +70,7 @@ class Basis(ABC):
 
 
 def _is_setting(kind: type, name: str) -> bool:
-    return not name.startswith("_") and "ClassVar" not in str(get_annotations(kind).get(name))
+    return not name.startswith("_") and "ClassVar" not in get_annotations(kind, format=Format.STRING).get(name, "")
 
 
 @lru_cache(maxsize=4)
