@@ -42,7 +42,9 @@ def test_torchio(mri, path, expected):
 
 
 @pytest.mark.parametrize("channel_first", [False, True])
-def test_monai(mri, path, expected, channel_first):
+def test_monai(mri, path, expected, channel_first, monkeypatch):
+    # MONAI 1.6 decorates one of its networks with this as it is imported, and torch 2.16 no longer has it.
+    monkeypatch.setattr(torch.jit, "interface", lambda kind: kind, raising=False)
     image = pytest.importorskip("monai").transforms.LoadImage(ensure_channel_first=channel_first)(path)
     result = mri(image).images[0]
     assert type(result) is type(image) and result.shape == image.shape and result.numpy().squeeze() == expected
