@@ -4,6 +4,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -146,8 +147,10 @@ def save_image(image: SpatialImage, path: Path, maker: str | None) -> None:
 @contextmanager
 def _compressed(path: Path) -> Iterator[Any]:
     """Gzip by ISA-L, several times as fast as zlib. With no name or time in it, equal scans give equal files."""
-    with path.open("wb") as raw, igzip.IGzipFile("", "wb", compresslevel=1, fileobj=raw, mtime=0) as file:
+    packed = BytesIO()  # A gzip file that meets a full disk prints a traceback when it is collected.
+    with igzip.IGzipFile("", "wb", compresslevel=1, fileobj=packed, mtime=0) as file:
         yield file
+    path.write_bytes(packed.getbuffer())
 
 
 def _as_mgh(voxels: np.ndarray, affine: np.ndarray, seconds: float | None) -> nib.MGHImage:
