@@ -7,8 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
-_UNUSED_BY_DIFFUSERS = ("transformers", "peft")
-"""diffusers imports these wherever they are installed, which takes seconds, and no pipeline here needs it to."""
+_UNUSED = ("transformers", "peft", "triton")
+"""diffusers and torch import these wherever they are installed, which takes seconds, and no command needs them to.
+
+Triton would also report its objects as leaked at exit, since they are kept from the collector.
+"""
 
 
 def describe(error: BaseException) -> str:
@@ -48,7 +51,7 @@ def quick_imports() -> Iterator[None]:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     gc.disable()  # The collector would walk the modules' objects again and again, and they are never freed.
     try:
-        with _hidden(*_UNUSED_BY_DIFFUSERS):
+        with _hidden(*_UNUSED):
             with _hidden("scipy"):  # Or diffusers imports the slow scipy.stats, for its own schedulers.
                 import_module("diffusers")
             yield

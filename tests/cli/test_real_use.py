@@ -109,6 +109,7 @@ def test_a_detached_headers_voxels_are_never_overwritten(cli, scan_file, tmp_pat
 
 @pytest.mark.parametrize("name", ["a.nii.gz", "a.mha", "a.nrrd"])
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_a_full_disk_keeps_the_earlier_output(cli, scan_file, tmp_path, name):
     (output := tmp_path / "out" / name).parent.mkdir()
     output.write_text("earlier")
@@ -133,10 +134,12 @@ def test_a_kill_leaves_no_half_output_and_a_rerun_finishes(cli, scan_file, tmp_p
     assert cli(*arguments) == (0, []) and nib.load(tmp_path / "out" / "scan.nii.gz").get_fdata().any()
 
 
-def test_restore_imports_nothing_for_training_or_scoring(scan_file, tmp_path):
+def test_restore_ends_quietly_and_imports_nothing_for_training_or_scoring(scan_file, tmp_path):
     code = "import sys, eda_diffusers.cli as cli; assert not cli.run(); print(*filter(sys.modules.get, sys.modules))"
     command = [sys.executable, "-c", code, *MRI, scan_file, "-o", tmp_path / "a.nii"]
-    loaded = set(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split())
+    result = subprocess.run(command, check=True, capture_output=True, text=True)
+    assert not result.stderr
+    loaded = set(result.stdout.split())
     unwanted = {"datasets", "evaluate", "tensorboard", "transformers", "skimage", "xraydb", "SimpleITK", "scipy.stats"}
     assert "torch" in loaded and not loaded & {
         *unwanted,
