@@ -28,6 +28,8 @@ from .backbones import (
 
 _DAMPING = 0.01
 """As a share of the inputs' mean variance: it holds the refitted weights near their first values."""
+_COARSEST_ROW = 1000.0
+"""Times the median row's step. An output that no photo excites would get a step that half precision cannot hold."""
 _LARGEST_CODE = 127
 _PLACE_LEVELS = 24
 """Each channel of the table of positions is rounded to this many levels on either side of zero."""
@@ -95,6 +97,7 @@ def round_layer(layer: Linear, inputs: Tensor, targets: Tensor, row_steps: Tenso
     weight = (layer.weight + (misfit.T @ centred).double() / len(inputs) @ inverse).float()
 
     passed_on = torch.linalg.cholesky(inverse, upper=True).float()
+    row_steps = row_steps.clamp(max=_COARSEST_ROW * row_steps.median())
     # They are stored in half precision, so the larger kind of step gives its overall size to the smaller.
     balance = (row_steps.median() / passed_on.diagonal().median()).sqrt()
     row_steps, column_steps = (row_steps / balance).half().float(), (passed_on.diagonal() * balance).half().float()

@@ -1,11 +1,15 @@
 """The DINOv2 that `shadow` holds. Tests against the Hub's are skipped where that cannot be had."""
 
+import numpy as np
 import pytest
 import torch
+from helpers import ROOT, python, shipped
 from huggingface_hub import hf_hub_download
+from PIL import Image
 from safetensors.torch import load_file
 from torch.nn import functional
 
+from eda_diffusers import EDARestorationPipeline
 from eda_diffusers.ops.draws import Draws
 from eda_diffusers.ops.filters import resize
 from eda_diffusers.simulation.samples import sample_photos
@@ -41,6 +45,20 @@ def test_the_shipped_copy_gives_nearly_the_same_features(shadow, pixels, hub_sta
     states = shadow.task.finder.backbone(pixels)
     for layer in PackedDino.read_layers:
         assert functional.cosine_similarity(states[layer], hub_states[layer], dim=2).mean() > 0.85
+
+
+def test_the_script_keeps_the_features_of_the_photos_that_it_is_given(hub_states, photo, tmp_path):
+    """So few photos leave some of the backbone's neurons idle."""
+    images = Image.fromarray(photo).resize((224, 224)), Image.fromarray(photo[:, ::-1])
+    for index, image in enumerate(images):
+        image.save(tmp_path / f"{index}.png")
+    script, output = ROOT / "scripts" / "pack_finder.py", tmp_path / "packed"
+    python(script, "shadow-large", output, "--photos_dir", tmp_path, "--coarseness", 4e-4)
+    packed, exact = EDARestorationPipeline.from_pretrained(output).task.finder, shipped("shadow-large").task.finder
+    values = torch.tensor(np.array(images[0])).permute(2, 0, 1)[None] / 255
+    ours, theirs = (finder.backbone(normalised(values, values))[backbones.DEPTH] for finder in (packed, exact))
+    assert isinstance(packed.backbone, PackedDino) and functional.cosine_similarity(ours, theirs, dim=2).mean() > 0.85
+    assert torch.equal(packed.conv_out.weight, exact.conv_out.weight)
 
 
 def test_errors_that_are_passed_on_cost_less_than_plain_rounding():
