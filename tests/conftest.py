@@ -25,6 +25,12 @@ def few_validation_cases(monkeypatch):
 
 
 @pytest.fixture
+def importable_monai(monkeypatch):
+    """MONAI 1.6 decorates one of its networks with this as it is imported, and torch 2.16 no longer has it."""
+    monkeypatch.setattr(torch.jit, "interface", lambda kind: kind, raising=False)
+
+
+@pytest.fixture
 def mri():
     return shipped("mri-bias")
 

@@ -16,6 +16,7 @@ def name(page):
     return page.relative_to(ROOT).as_posix()
 
 
+@pytest.mark.usefixtures("importable_monai")
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=name)
 def test_snippets_run(page, head, screws, photo, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

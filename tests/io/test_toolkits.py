@@ -41,10 +41,9 @@ def test_torchio(mri, path, expected):
     np.testing.assert_allclose(result.affine, AFFINE)
 
 
+@pytest.mark.usefixtures("importable_monai")
 @pytest.mark.parametrize("channel_first", [False, True])
-def test_monai(mri, path, expected, channel_first, monkeypatch):
-    # MONAI 1.6 decorates one of its networks with this as it is imported, and torch 2.16 no longer has it.
-    monkeypatch.setattr(torch.jit, "interface", lambda kind: kind, raising=False)
+def test_monai(mri, path, expected, channel_first):
     image = pytest.importorskip("monai").transforms.LoadImage(ensure_channel_first=channel_first)(path)
     result = mri(image).images[0]
     assert type(result) is type(image) and result.shape == image.shape and result.numpy().squeeze() == expected
