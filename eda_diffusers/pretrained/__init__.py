@@ -33,4 +33,6 @@ def locate(model: str | os.PathLike[str], pickles: bool = False, **hub_options: 
         except OSError as error:
             cause = str(error).splitlines()[0]
             raise FileNotFoundError(f"no folder {model}, and the Hub gave no such model ({cause})") from error
+    if str(model) in shipped_models():
+        raise FileNotFoundError(f"no folder {model}: for the shipped model, give its name as a string and not a path")
     raise FileNotFoundError(f"no model {model}: give {', '.join(shipped_models())}, a saved folder, or a Hub id")

@@ -1,6 +1,7 @@
 """What every restoration model shares: diffusers' habits, batching, saving and loading."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -124,3 +125,9 @@ def test_other_weights_do_not_get_the_cards_scores(mri, tmp_path, how):
     card = ModelCard.load(tmp_path / "README.md")
     assert not card.data.eval_results and "## Results" not in card.text
     assert card.data.license == ModelCard(mri.card).data.license and "SynthSeg" in card.text
+
+
+def test_a_path_with_a_shipped_name_is_a_folder_and_the_error_says_so(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FileNotFoundError, match="no folder shadow: .* as a string"):
+        EDARestorationPipeline.from_pretrained(Path("shadow"))
