@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from eda_diffusers.ops.filters import blur, split_bands
+from eda_diffusers.ops.filters import blur, power, split_bands
 
 
 @pytest.mark.parametrize(("shape", "sigma"), [((40, 700), 1.5), ((650, 30), 12.0), ((20, 20), 30.0)])
@@ -11,6 +11,12 @@ def test_blur_is_a_gaussian_that_is_normalised_at_the_edges(shape, sigma):
     image = np.random.default_rng(0).random(shape)
     total, weight = (ndimage.gaussian_filter(part, sigma, mode="constant", truncate=6) for part in (image, image**0))
     np.testing.assert_allclose(blur(torch.from_numpy(image), sigma), total / weight, atol=1e-5)
+
+
+def test_power_is_torchs_down_to_black():
+    values = torch.linspace(0, 2, 21)
+    for exponent in (0.45, 2.2, torch.linspace(0.5, 1.5, 21)):
+        torch.testing.assert_close(power(values, exponent), values**exponent)
 
 
 def test_bands_sum_to_the_image_and_sort_waves_by_frequency():
