@@ -32,14 +32,15 @@ source = EDARestorationPipeline.from_pretrained(args.model)
 recipe = RECIPES[type(source.task)]
 torch.manual_seed(0)
 pipeline = recipe(parse_arguments(recipe, args.new_unet or []), torch.device("cpu")).build()
+unet_source = EDARestorationPipeline.from_pretrained(args.unet_from) if args.unet_from else source
 if args.new_unet is None:
-    unet = EDARestorationPipeline.from_pretrained(args.unet_from).unet if args.unet_from else source.unet
-    pipeline.register_modules(unet=unet)
+    pipeline.register_modules(unet=unet_source.unet)
 
 if isinstance(source.task, ShadowTask):
     donor = EDARestorationPipeline.from_pretrained(args.finder_from).task if args.finder_from else source.task
     task = ShadowTask(backbone=args.backbone or donor.config.backbone)
     task.selector = source.task.selector
+    task.materials = unet_source.task.materials
     if not args.backbone:
         task.finder = donor.finder
     elif donor.config.backbone:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..ops.draws import Draws
-from ..ops.filters import blur
+from ..ops.filters import blur, power
 
 _GAMMA = 2.2
 _SKY_TINT = (0.65, 0.0, -1.0)
@@ -65,8 +65,8 @@ class Shadow:
         tint = 1 + self.blue * torch.tensor(_SKY_TINT, device=photo.device) + 0.015 * draws.normal(3)
         depth = self.depth * tint.view(1, 3, 1, 1) * (self.unevenness * drift).exp()
         # Light mixes linearly across the edge.
-        factor = (1 - matte * (1 - (-_GAMMA * depth).exp())) ** (1 / _GAMMA)
-        factor = factor ** (1 + self.toe * (0.5 - photo.mean(1, keepdim=True)))
+        factor = power(1 - matte * (1 - (-_GAMMA * depth).exp()), 1 / _GAMMA)
+        factor = power(factor, 1 + self.toe * (0.5 - photo.mean(1, keepdim=True)))
         return photo * factor + (1 - factor) * photo.clamp(max=self.glare / tint.view(1, 3, 1, 1).square()), matte
 
 
@@ -106,6 +106,20 @@ def _limbs(y: Tensor, x: Tensor, draws: Draws) -> Tensor:
         ahead, aside = _along(y, x, angle), _along(y, x, angle + math.pi / 2) + draws.uniform(-0.1, 0.1)
         region |= (ahead - ahead.clamp(0, draws.uniform(0.3, 2.5))).hypot(aside) < draws.log_uniform(0.025, 0.2)
     return region
+
+
+def far_side(thing: Tensor, thrown: Tensor, draws: Draws) -> Tensor:
+    """A half-plane that holds the side of a thing that faces its thrown outline, and so faces away from the light."""
+    y, x = draws.grid(thing.shape[2:])
+
+    def centre(values: Tensor, outline: Tensor) -> float:
+        return float((values * outline).sum() / outline.sum().clamp(min=1))
+
+    angle = math.atan2(centre(y, thrown) - centre(y, thing), centre(x, thrown) - centre(x, thing))
+    ahead = _along(y, x, angle + draws.uniform(-0.6, 0.6))
+    ahead = ahead - centre(ahead, thing)
+    spread = centre(ahead.square(), thing) ** 0.5
+    return (ahead > spread * draws.uniform(-0.8, 1.0)).float()[None, None]
 
 
 def thrown_outline(thing: Tensor, draws: Draws) -> Tensor:

@@ -21,6 +21,10 @@ from .selector import click_at
 
 _PAGE_SHARE = 0.15
 """Pages are few, since each takes as long to make as five photos."""
+_OVERMARKED_SHARE = 0.06
+"""Of the remover's photos. Without them, it takes the contrast at any marked outline for a shadow's depth."""
+_UNAIDED_SHARE = 0.25
+"""Of the selector's photos: those without a hint, where it is to complete what the finder finds."""
 
 
 class MaskSource(IntEnum):
@@ -47,6 +51,7 @@ class ToFind(NamedTuple):
 class ToSelect(NamedTuple):
     photo: Tensor
     marked: Tensor
+    """A click that marks nothing stands for no hint."""
     meant: Tensor
     is_click: Tensor
 
@@ -78,9 +83,13 @@ def to_find(labels: Labels, count: int, draws: Draws) -> ToFind:
 
 
 def to_select(labels: Labels, count: int, draws: Draws) -> ToSelect:
-    rows = []
+    rows: list[tuple[Tensor | int, ...]] = []
     for _ in range(count):
-        view = labels.shadowed(draws)
+        is_unaided = draws.chance(_UNAIDED_SHARE)
+        view = labels.shadowed(draws, is_marked=not is_unaided)
+        if is_unaided:
+            rows.append((view.photo, labels.nowhere, view.mask, True))
+            continue
         meant, marked, click = random_hint(view.mask, draws)
         rows.append((view.photo, marked if click is None else click_at(*click, view.photo), meant, click is not None))
     return ToSelect(*_stacked(rows, draws))
@@ -98,12 +107,18 @@ def _page(scenes: Scenes, draws: Draws) -> tuple[Tensor | int, ...]:
     return clean, to_log(page.degraded) - clean, page.on_page, no_mask, no_mask, MaskSource.PAGE, page.ink
 
 
-def _photo(scenes: Scenes, draws: Draws) -> tuple[Tensor | int, ...]:
-    pair = scenes.pair(draws)
-    source, hint = draws.choice(_MASK_SOURCES) if pair.mask.any() else MaskSource.EXACT, pair.mask
+def _hint(mask: Tensor, source: MaskSource, draws: Draws) -> Tensor:
     if source == MaskSource.ROUGH:
-        hint = roughen(pair.mask, draws)
-    elif source == MaskSource.SELECTED:
-        hint = random_hint(pair.mask, draws, whole=True).marked
+        return roughen(mask, draws)
+    return random_hint(mask, draws, whole=True).marked if source == MaskSource.SELECTED else mask
+
+
+def _photo(scenes: Scenes, draws: Draws) -> tuple[Tensor | int, ...]:
+    if draws.chance(_OVERMARKED_SHARE):
+        source, (pair, hint) = MaskSource.ROUGH, scenes.overmarked(draws)
+    else:
+        pair = scenes.pair(draws)
+        source = draws.choice(_MASK_SOURCES) if pair.mask.any() else MaskSource.EXACT
+        hint = _hint(pair.mask, source, draws)
     clean = to_log(pair.clean)
     return clean, to_log(pair.degraded) - clean, torch.ones_like(hint), pair.mask, hint, source, torch.zeros_like(clean)

@@ -12,12 +12,14 @@ from torch.nn import functional
 from ...ops.filters import blur, resize
 from . import paper
 from .cues import FOLD, EdgeRatios, appearance, edge_ratios
+from .materials import MATERIAL_CHANNELS
 
 _PIXELS = FOLD**2
-PAGE_INPUTS, PAGE_OUTPUTS = 14, 4
-"""The last channels. A network of layout 1 lacks them."""
-IN_CHANNELS = 2 * _PIXELS + 16 + PAGE_INPUTS
-_HEAD_CHANNELS = {"matte": _PIXELS, "colour": 3, "trust": 2, "tone": 1, "evening": 2, "paper": PAGE_OUTPUTS}
+_PAGE_INPUTS, _PAGE_OUTPUTS = 14, 4
+GAINED_CHANNELS = _PAGE_INPUTS + MATERIAL_CHANNELS, _PAGE_OUTPUTS
+"""The last inputs and outputs. A network of layout 1 lacks them."""
+IN_CHANNELS = 2 * _PIXELS + 16 + _PAGE_INPUTS + MATERIAL_CHANNELS
+_HEAD_CHANNELS = {"matte": _PIXELS, "colour": 3, "trust": 2, "tone": 1, "evening": 2, "paper": _PAGE_OUTPUTS}
 OUT_CHANNELS = sum(_HEAD_CHANNELS.values())
 
 _TINT_EMPHASIS = 2.0
@@ -84,7 +86,8 @@ def features(x: Tensor, cues: Cues, condition: dict[str, Tensor]) -> Tensor:
         "most ink": functional.max_pool2d(condition["ink"].mean(1, keepdim=True), FOLD),
         "whether it is a page": everywhere(condition["is_page"]),
     }
-    return torch.cat([*of_shadow.values(), *(part * condition["is_page"] for part in of_page.values())], dim=1)
+    if_page = (part * condition["is_page"] for part in of_page.values())
+    return torch.cat([*of_shadow.values(), *if_page, condition["materials"]], dim=1)
 
 
 def degradation(outputs: Tensor, x: Tensor, left: Tensor, cues: Cues, condition: dict[str, Tensor]) -> Tensor:

@@ -10,6 +10,7 @@ from torch.nn import functional
 from ...ops.filters import resize
 from ...ops.log_domain import to_log
 from .backbones import PACKED, PATCH, WIDTH, HubDino, PackedDino
+from .materials import FEATURES, no_features
 
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = 0.45, 0.226
 _NO_PAGE = -4.0
@@ -32,6 +33,8 @@ class Found(NamedTuple):
     """Logits, at a quarter of the photo's size."""
     page: Tensor
     """For each photo, the logit that it shows a page."""
+    features: Tensor
+    """The backbone's, for `Materials`."""
 
 
 def normalised(photos: Tensor, like: Tensor) -> Tensor:
@@ -102,7 +105,7 @@ class ResNetFinder(nn.Module):
         for layer in self.context:
             x = x + layer(x)
         x = self.fine(_joined(self.middle(_joined(x, eighth)), quarter))
-        return Found(self.conv_out(x).float(), self.page(whole.flatten(1)).float()[:, 0])
+        return Found(self.conv_out(x).float(), self.page(whole.flatten(1)).float()[:, 0], no_features(photos))
 
     @torch.no_grad()
     def load_resnet(self, weights: Mapping[str, Tensor]) -> None:
@@ -167,7 +170,8 @@ class DinoFinder(nn.Module):
     def forward(self, photos: Tensor) -> Found:
         """For RGB photos from 0 to 1."""
         like = self.conv_out.weight
-        x = self.narrow(self.frozen_features(photos).to(like.dtype))
+        features = self.frozen_features(photos)
+        x = self.narrow(features.to(like.dtype))
         whole = _pooled(x)
         x = x + self.whole(whole)
         for layer in self.context:
@@ -178,4 +182,4 @@ class DinoFinder(nn.Module):
         x = self.middle(torch.cat([resize(self.meaning(x), colour.shape[2:]).to(colour.dtype), colour], dim=1))
         for layer in self.edges:
             x = x + layer(x)
-        return Found(self.conv_out(x).float(), self.page(whole.flatten(1)).float()[:, 0])
+        return Found(self.conv_out(x).float(), self.page(whole.flatten(1)).float()[:, 0], features[:, :FEATURES])

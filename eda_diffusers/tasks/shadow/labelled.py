@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...ops.draws import Draws
-from ...ops.filters import blur, dilate
+from ...ops.filters import blur, dilate, power
 from .scenes import Scenes, darkened, developed
 
 _PAGE_SHARE, _REAL_PAGE_SHARE = 0.08, 0.5
@@ -56,8 +56,8 @@ class Labels:
         is_free = not view.is_page and view.mask.mean() < _NEARLY_UNSHADOWED
         return self._overshadowed(view, draws) if is_free and draws.chance(_OVERSHADOWED_SHARE) else view
 
-    def shadowed(self, draws: Draws) -> Labelled:
-        """A photo whose shadows are all marked."""
+    def shadowed(self, draws: Draws, is_marked: bool = False) -> Labelled:
+        """A photo with a mask of all its shadows. `is_marked` is as for `Scenes.made_up_pair`."""
         scenes, library = self.scenes, self.library
         if library.masked and draws.chance(_MASKED_SHARE):
             photo, mask = scenes.view(library.masked, draws, may_turn=False).split(3, dim=1)
@@ -66,7 +66,7 @@ class Labels:
         else:
             is_busy = library.shadowless and draws.chance(_BUSY_SHARE)
             surface = scenes.view(library.shadowless, draws) if is_busy else scenes.bare_surface(draws)
-            _, photo, mask = scenes.made_up_pair(surface, draws)
+            _, photo, mask = scenes.made_up_pair(surface, draws, is_marked)
         if draws.chance(_CUT_OFF_SHARE):
             region = scenes.region(draws)
             photo = photo.lerp(scenes.bare_surface(draws) * draws.log_uniform(*_BACKGROUNDS), region)
@@ -97,7 +97,7 @@ class Labels:
         """A photo without shadows, as it is or darker."""
         photo = self.scenes.view(self.library.shadowless, draws, may_turn=False, least=0.5)
         if draws.chance(_DIMMED_SHARE):
-            photo = photo ** draws.uniform(*_DIMMING_POWERS)
+            photo = power(photo, draws.uniform(*_DIMMING_POWERS))
         return Labelled(developed(photo, draws), self.nowhere, self.everywhere)
 
     def _marked_thing(self, draws: Draws) -> Labelled:

@@ -22,7 +22,7 @@ from ...training.data import add_data_arguments
 from ...training.recipe import Batch, Recipe, Validation, log_error
 from .batches import MaskSource, ShadowBatch, ToFind, ToSelect, to_find, to_remove, to_select
 from .cues import FOLD
-from .finder import ResNetFinder
+from .finder import Found, ResNetFinder
 from .labelled import Labels
 from .library import Library
 from .scenes import Scenes
@@ -40,6 +40,8 @@ _DRAWN_NOISE_SHARE = 0.2
 """Of batches. The rest start exactly at the degraded image, as restoration does."""
 _USABLE_OVERLAP = 0.5
 """A mask with less would only teach the remover to do too little."""
+_FEATURELESS_SHARE = 0.25
+"""Of photos: those whose features the selector and the remover are denied, so that they learn from pixels too."""
 
 
 class ShadowRecipe(Recipe):
@@ -97,7 +99,9 @@ class ShadowRecipe(Recipe):
 
     def start(self, pipeline: Any) -> None:
         super().start(pipeline)
-        for part, module in zip(PARTS, (pipeline.task.finder, pipeline.task.selector, pipeline.unet), strict=True):
+        task = pipeline.task
+        remover = nn.ModuleList([pipeline.unet, task.materials])
+        for part, module in zip(PARTS, (task.finder, task.selector, remover), strict=True):
             module.requires_grad_(part in self.parts)
         if self.args.teacher:
             teacher = EDARestorationPipeline.from_pretrained(self.args.teacher).to(pipeline.device)
@@ -149,9 +153,9 @@ def _finished(pipeline: Any, drawn: ShadowBatch, draws: Draws) -> Batch:
     clean, residual, counted = drawn.clean.float(), drawn.noise.float(), drawn.weight.float()
     truth, mask, ink = (drawn.condition[name].float() for name in ("mask", "hint", "ink"))
     degraded, is_page = clean + residual, source == MaskSource.PAGE
-    [rows] = ((source == MaskSource.FOUND) | (source == MaskSource.SELECTED)).flatten().nonzero(as_tuple=True)
-    if len(rows):
-        mask[rows] = _own_masks(task, degraded[rows], mask[rows], truth[rows], source[rows] == MaskSource.SELECTED)
+    found, is_selected = task.find(from_log(degraded)), source == MaskSource.SELECTED
+    own_masks = _own_masks(task, degraded, found, mask, truth, is_selected)
+    mask = torch.where(is_selected | (source == MaskSource.FOUND), own_masks, mask)
     with full_precision(clean):
         settings = ~is_page & (source != MaskSource.FOUND), is_page, ink
         # Away from its shadow a real pair differs by noise and exposure, and deep inside by highlights that the
@@ -164,15 +168,17 @@ def _finished(pipeline: Any, drawn: ShadowBatch, draws: Draws) -> Batch:
             noise = scheduler.sample_noise(target, draws.generator, residual)
         # Weighting by brightness makes an error in the logarithm count as it does in the photo.
         weight = counted * (from_log(clean).clamp(max=1) + 0.1).square()
-        return Batch(target, noise, task.conditions(mask, *settings), weight)
+        condition = task.conditions(mask, *settings) | {"features": _some_withheld(found.features, draws)}
+        return Batch(target, noise, condition, weight)
 
 
-def _own_masks(task: ShadowTask, light: Tensor, hint: Tensor, truth: Tensor, is_selected: Tensor) -> Tensor:
+def _own_masks(
+    task: ShadowTask, light: Tensor, found: Found, hint: Tensor, truth: Tensor, is_selected: Tensor
+) -> Tensor:
     """What the finder finds or the selector makes of the hint, or else the truth where that is mostly wrong."""
-    found = task.find(from_log(light)).shadow
     selected = probability(task.selector(light, found, hint, torch.zeros_like(is_selected)))
     torch.clear_autocast_cache()  # It holds copies of their weights that carry no gradient.
-    mask = torch.where(is_selected, selected, resize(found, truth.shape[2:]).sigmoid())
+    mask = torch.where(is_selected, selected, resize(found.shadow, truth.shape[2:]).sigmoid())
     shared, joint = (part.sum((2, 3), keepdim=True) for part in (mask * truth, mask.maximum(truth)))
     return torch.where(shared > _USABLE_OVERLAP * joint, mask, truth)
 
@@ -188,9 +194,16 @@ def _finder_loss(task: ShadowTask, views: ToFind) -> Tensor:
 def _selector_loss(task: ShadowTask, views: ToSelect, draws: Draws) -> Tensor:
     photos, marked, meant = views.photo.float(), views.marked.float(), views.meant.float()
     with torch.no_grad():
-        found = _less_sure(task.finder(photos).shadow, draws)
+        shadow, page, features = task.finder(photos)
+    found = Found(_less_sure(shadow, draws), page, _some_withheld(features, draws))
+    is_unaided = views.is_click & (marked.amax((2, 3), keepdim=True) == 0)
+    marked = torch.where(is_unaided, resize(found.shadow, marked.shape[2:]) > 0, marked)
     torch.clear_autocast_cache()  # It holds copies of the finder's weights that carry no gradient.
     return _mask_loss(task.selector(to_log(photos), found, marked, views.is_click), meant, torch.ones_like(meant))
+
+
+def _some_withheld(features: Tensor, draws: Draws) -> Tensor:
+    return features * (draws.rand(len(features), 1, 1, 1) > _FEATURELESS_SHARE)
 
 
 def _less_sure(found: Tensor, draws: Draws) -> Tensor:

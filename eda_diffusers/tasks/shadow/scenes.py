@@ -1,5 +1,6 @@
 """Draws training pairs from a library: real ones, and ones with made-up shadows, things and pages."""
 
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -7,11 +8,11 @@ import torch
 from torch import Tensor
 
 from ...ops.draws import Draws
-from ...ops.filters import blur, resize
+from ...ops.filters import blur, power, resize
 from ...ops.log_domain import from_log, to_log
 from ...simulation.floors import patterned
 from ...simulation.pages import photograph, printed_page
-from ...simulation.shadows import Shadow, silhouette, thrown_outline
+from ...simulation.shadows import Shadow, far_side, silhouette, thrown_outline
 from ...training.data import random_crop
 from .library import STORED_SIDE, Library
 from .paper import ink_of
@@ -29,6 +30,10 @@ _REAL_MATERIAL_SHARE, _PATTERNED_SHARE = 0.85, 0.2
 _PAGE_SURFACE_SHARE, _BARE_SURFACE_SHARE = 0.06, 0.4
 _THING_SHARE, _DARK_THING_SHARE = 0.4, 0.5
 """Of made-up shadows: those whose cause stands in the photo; and of such things, the dark ones."""
+_OWN_SHADE_SHARE, _OWN_SHADE_SOFTNESS = 0.7, (0.002, 0.03)
+"""Of pale things: those whose far side is in shade, with an edge from a box's to a ball's."""
+_PALE = 0.3
+"""On a darker thing, shade cannot be told from its colour, and a box would learn to bleach it."""
 
 _REAL_PAIR_SHARE = 0.4
 """Real pairs come from a few dozen scenes, which a long run would learn by heart."""
@@ -139,19 +144,30 @@ class Scenes:
         degraded, matte = Shadow.random(draws).cast(surface, self.outline(draws), draws)
         return Pair(surface, degraded, (matte > _IN_SHADOW).float())
 
-    def made_up_pair(self, surface: Tensor, draws: Draws) -> Pair:
-        """The shadow is of something out of view, or of a thing that stands in the photo."""
+    def made_up_pair(self, surface: Tensor, draws: Draws, is_marked: bool = False) -> Pair:
+        """The shadow is of something out of view, or of a thing that stands in the photo.
+
+        A thing's own shade counts as shadow only in a photo that `is_marked` by a user.
+        """
         if not draws.chance(_THING_SHARE):
             return self.under_shadow(surface, draws)
         clean, thing = self.with_thing(surface, draws)
-        shaded, matte = Shadow.random(draws).cast(surface, thrown_outline(thing, draws), draws)
-        degraded = clean + (shaded - surface) * (1 - blur(thing, 0.5))
-        return Pair(clean, degraded, (matte * (1 - thing) > _IN_SHADOW).float())
+        shadow, thrown = Shadow.random(draws), thrown_outline(thing, draws)
+        shaded, matte = shadow.cast(surface, thrown, draws)
+        in_front = blur(thing, 0.5)
+        degraded, matte = clean + (shaded - surface) * (1 - in_front), matte * (1 - thing)
+        is_pale = (clean.mean(1, keepdim=True) * thing).sum() > _PALE * thing.sum()
+        if is_marked and is_pale and draws.chance(_OWN_SHADE_SHARE):
+            depth = shadow.depth * draws.uniform(*_SLANTED_DEPTHS)
+            shade = replace(shadow, depth=depth, softness=draws.log_uniform(*_OWN_SHADE_SOFTNESS))
+            shaded, own_matte = shade.cast(clean, far_side(thing, thrown, draws), draws)
+            degraded, matte = degraded + (shaded - clean) * in_front, matte + own_matte * thing
+        return Pair(clean, degraded, (matte > _IN_SHADOW).float())
 
     def pair(self, draws: Draws) -> Pair:
         """For the remover. The photo may hold other shadows, which the mask does not name."""
         is_real = self.library.scenes and draws.chance(_REAL_PAIR_SHARE)
-        pair = self.real_pair(draws) if is_real else self.made_up_pair(self.any_surface(draws), draws)
+        pair = self.real_pair(draws) if is_real else self.made_up_pair(self.any_surface(draws), draws, is_marked=True)
         if draws.chance(_TWO_SURFACE_SHARE):
             pair = self._with_second_surface(pair, draws)
         clean, degraded, mask = pair
@@ -162,6 +178,13 @@ class Scenes:
             degraded = from_log(to_log(clean).lerp(to_log(degraded), draws.uniform(*_DEEPENINGS)))
         return Pair(*developed(torch.cat([clean, degraded]), draws).split(1), mask)  # type: ignore[call-arg]
 
+    def overmarked(self, draws: Draws) -> tuple[Pair, Tensor]:
+        """A pair with a thing before it, and a mask of all the ground, as a tool that selects surfaces would give."""
+        clean, degraded, mask = self.pair(draws)
+        both, thing = self.with_thing(torch.cat([clean, degraded]), draws)
+        clean, degraded = both.split(1)
+        return Pair(clean, degraded, mask * (thing < 0.5)), (thing < 0.5).float()
+
     def _with_second_surface(self, pair: Pair, draws: Draws) -> Pair:
         """The shadow either stops at it, or falls on it too."""
         clean, degraded, mask = pair
@@ -170,21 +193,21 @@ class Scenes:
             return Pair(clean.lerp(other, region), degraded.lerp(other, region), mask * (region < 0.5))
         light = blur(degraded + 0.01, 1.0) / blur(clean + 0.01, 1.0)
         if draws.chance(_SLANTED_SHARE):
-            light = light ** draws.uniform(*_SLANTED_DEPTHS)
+            light = power(light, draws.uniform(*_SLANTED_DEPTHS))
         return Pair(clean.lerp(other, region), degraded.lerp(other * light, region), mask)
 
 
 def darkened(photo: Tensor, draws: Draws) -> Tensor:
     """As black fur or cloth: dark, nearly grey, and with its highlights."""
     greyer = photo.lerp(photo.mean(1, keepdim=True), draws.uniform(0.3, 1))
-    return greyer ** draws.uniform(1, 2) * draws.uniform(0.15, 0.7)
+    return power(greyer, draws.uniform(1, 2)) * draws.uniform(0.15, 0.7)
 
 
 def developed(photos: Tensor, draws: Draws) -> Tensor:
     """Another camera's tone curve, exposure, white balance and noise, the same for all of the photos."""
     exposure = draws.uniform(*(_BRIGHT_EXPOSURES if draws.chance(_BRIGHT_SHARE) else _EXPOSURES))
     balance = _WHITE_BALANCE * draws.normal(1, 3, 1, 1)
-    photos = photos.clamp(min=0) ** draws.log_uniform(*_GAMMAS) * (exposure + balance).exp()
+    photos = power(photos.clamp(min=0), draws.log_uniform(*_GAMMAS)) * (exposure + balance).exp()
     grey = photos.mean(1, keepdim=True)
     photos = grey + (photos - grey) * (0 if draws.chance(_GREY_SHARE) else draws.uniform(*_SATURATIONS))
     return (photos + draws.uniform(0, _MOST_NOISE) * draws.normal(1, 1, *photos.shape[2:])).clamp(0, 1)

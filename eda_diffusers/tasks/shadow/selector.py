@@ -7,6 +7,8 @@ from torch.nn import functional
 from ...networks import lay_out, make_unet, run_network
 from ...ops.filters import blur, full_precision, resize
 from .cues import FOLD, appearance
+from .finder import Found
+from .materials import MATERIAL_CHANNELS, Materials
 
 CLICK_RADIUS = 2.5
 """In working pixels."""
@@ -30,18 +32,21 @@ class Selector(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.unet = make_unet(2 * FOLD**2 + 16, FOLD**2, _WIDTHS)
+        self.unet = make_unet(2 * FOLD**2 + 16 + MATERIAL_CHANNELS, FOLD**2, _WIDTHS)
+        self.materials = Materials()
         lay_out(self.unet)
 
-    def forward(self, light: Tensor, found: Tensor, hint: Tensor, is_click: Tensor) -> Tensor:
+    def forward(self, light: Tensor, found: Found, hint: Tensor, is_click: Tensor) -> Tensor:
         """Logits of the shadow that is meant.
 
         Args:
             light: The photos' logarithm.
-            found: The finder's logits.
-            hint: A mask, or a click's disc, at the photos' size.
+            found: What the finder made of them.
+            hint: At the photos' size: a mask, a click's disc, or as one great click all that the finder is sure of.
             is_click: (batch, 1, 1, 1).
         """
+        shadow = found.shadow
+        materials = self.materials(found.features, shadow.shape[2:])
         with full_precision(light):
             blocks, marked = (functional.avg_pool2d(layer, FOLD) for layer in (light, hint))
             area = hint.sum((2, 3), keepdim=True).clamp(min=1)
@@ -50,13 +55,14 @@ class Selector(nn.Module):
             features = {
                 "brightness and tint": appearance(light),
                 "hint": functional.pixel_unshuffle(2 * hint - 1, FOLD),
-                "found": (found / 4).tanh(),
+                "found": (shadow / 4).tanh(),
                 "difference from the hinted colour": (4 * (blocks - hinted_colour)).asinh(),
                 "nearness": torch.cat([near / (near.amax((2, 3), keepdim=True) + 1e-9) for near in nearness], dim=1),
-                "hint's size": ((area / hint[0].numel()).log() / 4 + 1).expand_as(found),
-                "is a click": is_click.to(found).expand_as(found),
+                "hint's size": ((area / hint[0].numel()).log() / 4 + 1).expand_as(shadow),
+                "is a click": is_click.to(shadow).expand_as(shadow),
+                "materials": materials,
             }
-            start = torch.where(is_click, resize(found, hint.shape[2:]), hint.clamp(_DOUBT, 1 - _DOUBT).logit())
+            start = torch.where(is_click, resize(shadow, hint.shape[2:]), hint.clamp(_DOUBT, 1 - _DOUBT).logit())
         output = run_network(self.unet, torch.cat(list(features.values()), dim=1), light.new_zeros(1))
         return start + _OUTPUT_GAIN * functional.pixel_shuffle(output, FOLD)
 

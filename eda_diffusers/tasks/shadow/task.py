@@ -18,6 +18,7 @@ from ...scheduler import Level
 from ...task import Condition, Demo, Piece, Request, Restored, Task
 from . import OPTIONS, denoiser
 from .finder import DinoFinder, Found, ResNetFinder
+from .materials import Materials
 from .paper import ink_of, is_already_white
 from .regions import LIKELY, is_exact, regions_with
 from .relight import relight
@@ -71,10 +72,10 @@ class ShadowTask(Task):
         super().__init__()
         self.finder = DinoFinder(backbone) if backbone else ResNetFinder()
         self.selector = Selector()
+        self.materials = Materials()
 
     def gained_channels(self, in_channels: int, out_channels: int) -> bool:
-        gained = self.in_channels - in_channels, self.out_channels - out_channels
-        return gained == (denoiser.PAGE_INPUTS, denoiser.PAGE_OUTPUTS)
+        return (self.in_channels - in_channels, self.out_channels - out_channels) == denoiser.GAINED_CHANNELS
 
     def read(self, image: Any, request: Request) -> Scene:
         photo = Photo.of(image)
@@ -89,42 +90,55 @@ class ShadowTask(Task):
 
         found, given = self.find(small), hint is not None or clicks is not None
         is_page = not given and bool(found.page > 0) and not is_already_white(sharp)
-        mask = self.select(small, found, hint, clicks or []) if given else self.sure_shadows(found.shadow)
-        mask = mask * (not is_page)
+        if is_page:
+            mask = torch.zeros_like(small[:, :1])
+        else:
+            mask = self.select(small, found, hint, clicks or []) if given else self.complete(small, found)
         ink = ink_of(sharp.to(self.device), small) if is_page else torch.zeros_like(small)
-        return Scene(photo, sharp, small, self.conditions(mask, torch.tensor(given), torch.tensor(is_page), ink))
+        condition = self.conditions(mask, torch.tensor(given), torch.tensor(is_page), ink)
+        return Scene(photo, sharp, small, condition | {"features": found.features})
 
     def find(self, photos: Tensor, with_mirror: bool = False) -> Found:
         """The finder's logits, averaged with those of the mirror images if that is asked for or cheap."""
         if not (with_mirror or self.finder.sees_mirror):
             return self.finder(photos)  # type: ignore[no-any-return]
-        shadow, page = (part.chunk(2) for part in self.finder(torch.cat([photos, photos.flip(3)])))
-        return Found((shadow[0] + shadow[1].flip(3)) / 2, (page[0] + page[1]) / 2)
+        shadow, page, features = (part.chunk(2) for part in self.finder(torch.cat([photos, photos.flip(3)])))
+        return Found((shadow[0] + shadow[1].flip(3)) / 2, (page[0] + page[1]) / 2, features[0])
 
     def sure_shadows(self, logits: Tensor) -> Tensor:
         """For one photo: each pixel's probability of shadow, with the regions that the finder is unsure of left out."""
         chance = resize(logits, [denoiser.FOLD * n for n in logits.shape[2:]]).sigmoid()
         return regions_with(chance, chance > self.config.sure, self.config.least_area * chance.numel())
 
+    def complete(self, photo: Tensor, found: Found) -> Tensor:
+        """The shadows that the finder is sure of, with the mean of its and the selector's view of where they end.
+
+        The selector alone would follow them further, and now and then onto a lit surface.
+        """
+        sure = self.sure_shadows(found.shadow)
+        marked = sure > 0.5
+        if not marked.any():
+            return sure
+        selected = self._meant(photo, found, marked.float(), is_click=True)
+        return regions_with((resize(found.shadow, photo.shape[2:]).sigmoid() + selected) / 2, marked)
+
     def select(self, photo: Tensor, found: Found, hint: Tensor | None, clicks: list[tuple[float, float]]) -> Tensor:
         """The shadows that a mask and clicks mean, and no others. An exact mask is taken as it is."""
-        light, masks = to_log(photo), [torch.zeros_like(photo[:, :1])]
-
-        def meant(marked: Tensor, is_click: bool) -> Tensor:
-            return probability(
-                self.selector(light, found.shadow, marked, torch.tensor(is_click, device=self.device).view(1, 1, 1, 1))
-            )
-
+        masks = [torch.zeros_like(photo[:, :1])]
         if hint is not None and hint.any():
             hint = hint.to(self.device)
-            refined = regions_with(meant(hint, False), hint > LIKELY)
-            masks.append(hint if is_exact(hint, refined, light) else refined)
+            refined = regions_with(self._meant(photo, found, hint, is_click=False), hint > LIKELY)
+            masks.append(hint if is_exact(hint, refined, to_log(photo)) else refined)
         for x, y in clicks:
             disc = click_at(x, y, photo)
-            chance = meant(disc, True)
+            chance = self._meant(photo, found, disc, is_click=True)
             # The user says that the click is in shadow, so what is as likely as the click itself is shadow too.
             masks.append(regions_with((chance / (chance * disc).max().clamp(min=1e-3)).clamp(max=1), disc > 0))
         return torch.stack(masks).amax(0)
+
+    def _meant(self, photo: Tensor, found: Found, marked: Tensor, is_click: bool) -> Tensor:
+        flag = torch.tensor(is_click, device=self.device).view(1, 1, 1, 1)
+        return probability(self.selector(to_log(photo), found, marked, flag))
 
     def conditions(self, mask: Tensor, given: Tensor, is_page: Tensor, ink: Tensor) -> Condition:
         """`given` and `is_page` have one value for each photo. Nothing changes outside `support`."""
@@ -141,6 +155,10 @@ class ShadowTask(Task):
     def encode(self, subject: Scene) -> Iterator[Piece]:
         if self.count(subject):
             yield Piece(to_log(subject.small), subject.condition)
+
+    def prepare(self, condition: Condition) -> Condition:
+        blocks = [n // denoiser.FOLD for n in condition["mask"].shape[2:]]
+        return condition | {"materials": self.materials(condition["features"], blocks)}
 
     def predict(self, network: ModelMixin, x: Tensor, level: Level, condition: Condition) -> Tensor:
         with full_precision(x):

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from eda_diffusers.ops.draws import Draws
-from eda_diffusers.ops.filters import dilate, resize
+from eda_diffusers.ops.filters import dilate, erode, resize
 from eda_diffusers.simulation.floors import patterned
+from eda_diffusers.simulation.shadows import far_side
 from eda_diffusers.tasks.shadow.batches import MaskSource, to_remove
 from eda_diffusers.tasks.shadow.library import STORED_SIDE, Library
 from eda_diffusers.tasks.shadow.scenes import Scenes
@@ -23,6 +24,40 @@ def test_a_pattern_shows_both_of_its_tones_and_stays_in_range(seed):
     floor = patterned(torch.full((1, 3, 64, 80), 0.9), torch.full((1, 3, 64, 80), 0.2), Draws(seed))
     assert floor.shape == (1, 3, 64, 80) and floor.min() >= 0 and floor.max() <= 1
     assert floor.std((2, 3)).max() > 0.03
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_things_shaded_side_faces_its_shadow(seed):
+    thing = torch.zeros(1, 1, 64, 64)
+    thing[..., 24:40, 16:32] = 1
+    shaded = far_side(thing, thing.roll(24, 3), Draws(seed)) * thing
+    assert shaded[..., 31].sum() > shaded[..., 16].sum() + 4
+
+
+def scenes_with_a_disc(brightness):
+    """Their one thing is grey."""
+    places = torch.arange(STORED_SIDE) - STORED_SIDE / 2
+    disc = (places[:, None].hypot(places) < 60).expand(1, 1, -1, -1)
+    grey = torch.full((1, 3, STORED_SIDE, STORED_SIDE), brightness)
+    return Scenes(Library(photos=[grey.byte()], objects=[torch.cat([grey, 255 * disc], dim=1).byte()]), 64)
+
+
+@pytest.mark.parametrize(
+    ("brightness", "is_marked", "is_shaded"), [(220, True, True), (220, False, False), (40, True, False)]
+)
+def test_only_a_pale_thing_that_a_user_marks_has_shade_of_its_own(brightness, is_marked, is_shaded, monkeypatch):
+    monkeypatch.setattr("eda_diffusers.tasks.shadow.scenes._THING_SHARE", 1)
+    scenes, white = scenes_with_a_disc(brightness), torch.ones(1, 3, 64, 64)
+    pairs = [scenes.made_up_pair(white, Draws(seed), is_marked) for seed in range(12)]
+    assert any(pair.mask[erode(pair.clean[:, :1] < 0.95, 2)].any() for pair in pairs) == is_shaded
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mask_of_all_the_ground_holds_the_shadow_and_lit_ground(seed):
+    pair, hint = scenes_with_a_disc(220).overmarked(Draws(seed))
+    assert (pair.mask <= hint).all() and pair.mask.sum() < hint.sum() < hint.numel()
+    on_thing = erode(hint == 0, 2).expand_as(pair.clean)
+    torch.testing.assert_close(pair.degraded[on_thing], pair.clean[on_thing], atol=1e-3, rtol=0)
 
 
 def test_a_teacher_marks_the_shadow_but_never_a_thing(shadow, stored):
