@@ -13,6 +13,8 @@ def saved_with_zero_unet(name, folder):
     pipeline = EDARestorationPipeline.from_pretrained(name)
     for weight in pipeline.unet.state_dict().values():
         weight.zero_()
+    if name == "shadow":  # What narrows the features for the UNet belongs with it.
+        pipeline.task.materials.narrow.weight.data.zero_()
     pipeline.save_pretrained(folder)
     return folder
 
@@ -35,6 +37,7 @@ def test_a_warm_start_joins_the_parts_of_three_models(tmp_path):
     assert joined.task.config.backbone == shipped("shadow").task.config.backbone
     torch.testing.assert_close(joined.task.finder.state_dict(), shipped("shadow").task.finder.state_dict())
     assert not any(weight.any() for weight in joined.unet.parameters())
+    assert not joined.task.materials.narrow.weight.any()
 
 
 def test_a_warm_start_can_begin_another_unet(tmp_path):
@@ -45,9 +48,12 @@ def test_a_warm_start_can_begin_another_unet(tmp_path):
 
 
 def test_two_stages_are_shipped_as_their_average_in_half_precision(tmp_path):
-    earlier = saved_with_zero_unet("ct-metal", tmp_path / "earlier")
-    run = ROOT / "eda_diffusers" / "pretrained" / "ct-metal"
+    earlier = saved_with_zero_unet("shadow", tmp_path / "earlier")
+    run = ROOT / "eda_diffusers" / "pretrained" / "shadow"
     python(SCRIPTS / "ship.py", run, tmp_path / "new", "--average_with", earlier)
     [weights] = (tmp_path / "new" / "unet").glob("*.safetensors")
-    expected = {name: (weight / 2).half() for name, weight in shipped("ct-metal").unet.state_dict().items()}
+    expected = {name: (weight / 2).half() for name, weight in shipped("shadow").unet.state_dict().items()}
     torch.testing.assert_close(load_file(weights), expected)
+    averaged, task = EDARestorationPipeline.from_pretrained(tmp_path / "new").task, shipped("shadow").task
+    torch.testing.assert_close(averaged.materials.narrow.weight, task.materials.narrow.weight / 2)
+    torch.testing.assert_close(averaged.finder.state_dict(), task.finder.state_dict())
