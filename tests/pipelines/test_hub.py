@@ -75,6 +75,7 @@ def hub():
 def python(code, hub, folder, **variables):
     """In a process of its own, since the client reads its settings on import."""
     settings = {"HF_ENDPOINT": hub.url, "HF_HOME": str(folder / "cache"), "HF_TOKEN": "test", "HF_HUB_DISABLE_XET": "1"}
+    settings["HF_HUB_ETAG_TIMEOUT"] = "60"  # An inherited one of years overflows httpx2's wait for a connection.
     environment = {**os.environ, **settings, "NO_PROXY": "127.0.0.1", **variables}
     command = [sys.executable, "-c", f"from eda_diffusers import EDARestorationPipeline as Pipeline\n{code}"]
     return subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
