@@ -38,4 +38,4 @@ def test_a_shipped_model_is_small_and_has_a_card(model):
     folder = ROOT / "eda_diffusers" / "pretrained" / model
     card = ModelCard.load(folder / "README.md")
     assert card.data.license and card.data.eval_results and "## Training data" in card.text
-    assert sum(file.stat().st_size for file in folder.rglob("*")) < 15e6
+    assert sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) < 15e6
