@@ -21,6 +21,24 @@ _OUTDOOR_SHARE, _OUTDOOR_BLUE, _ANY_BLUE = 0.8, (0.0, 0.33), (-0.15, 0.45)
 _SHARP_SHARE, _SHARP, _SOFT = 0.75, (0.001, 0.01), (0.006, 0.045)
 """The sun is small, so most edges are sharp. A window or a lamp gives a soft one."""
 
+_BODY_LENGTHS, _BODY_WIDTHS = (0.1, 0.6), (0.1, 0.4)
+"""The half-axes of the ellipse from which limbs grow."""
+_MOST_LIMBS, _LIMB_OFFSETS = 5, (-0.1, 0.1)
+"""As on a hand, limbs start a little to the side of one another."""
+_LIMB_LENGTHS, _LIMB_RADII = (0.3, 2.5), (0.025, 0.2)
+"""From a finger to an arm or a pole that runs out of the photo."""
+
+_WALL_SHARE, _WALL_SHIFTS_ACROSS, _WALL_SHIFTS_UP = 0.35, (-0.3, 0.3), (-0.25, 0.1)
+"""On a wall, a shadow is its thing's outline moved, and mostly down, since most light comes from above."""
+_FOOT_OVERLAPS = (0, 0.15)
+"""On the ground, it starts this far above the thing's lowest point, so that the two touch."""
+_GROUND_DIRECTIONS = (1, 1, -1)
+"""It falls away from the camera twice as often as towards it."""
+_FORESHORTENINGS, _LEANS = (0.2, 0.8), (-1.5, 1.5)
+"""How far it runs up or down the photo, and to the side, for each unit of the thing's height."""
+_SHADE_TURNS, _SHADE_STARTS = (-0.6, 0.6), (-0.8, 1.0)
+"""A thing's own shade: how far it turns from its shadow, in radians, and starts from its centre, in its spreads."""
+
 
 @dataclass(frozen=True)
 class Shadow:
@@ -99,12 +117,13 @@ def _leaves(y: Tensor, x: Tensor, draws: Draws) -> Tensor:
 
 def _limbs(y: Tensor, x: Tensor, draws: Draws) -> Tensor:
     turn = draws.uniform(0, 2 * math.pi)
-    length, width = draws.uniform(0.1, 0.6), draws.uniform(0.1, 0.4)
+    length, width = draws.uniform(*_BODY_LENGTHS), draws.uniform(*_BODY_WIDTHS)
     region = (_along(y, x, turn) / length).hypot(_along(y, x, turn + math.pi / 2) / width) < 1
-    for _ in range(draws.integer(1, 5)):
+    for _ in range(draws.integer(1, _MOST_LIMBS)):
         angle = draws.uniform(0, 2 * math.pi)
-        ahead, aside = _along(y, x, angle), _along(y, x, angle + math.pi / 2) + draws.uniform(-0.1, 0.1)
-        region |= (ahead - ahead.clamp(0, draws.uniform(0.3, 2.5))).hypot(aside) < draws.log_uniform(0.025, 0.2)
+        ahead, aside = _along(y, x, angle), _along(y, x, angle + math.pi / 2) + draws.uniform(*_LIMB_OFFSETS)
+        past_ends = ahead - ahead.clamp(0, draws.uniform(*_LIMB_LENGTHS))
+        region |= past_ends.hypot(aside) < draws.log_uniform(*_LIMB_RADII)
     return region
 
 
@@ -116,21 +135,21 @@ def far_side(thing: Tensor, thrown: Tensor, draws: Draws) -> Tensor:
         return float((values * outline).sum() / outline.sum().clamp(min=1))
 
     angle = math.atan2(centre(y, thrown) - centre(y, thing), centre(x, thrown) - centre(x, thing))
-    ahead = _along(y, x, angle + draws.uniform(-0.6, 0.6))
+    ahead = _along(y, x, angle + draws.uniform(*_SHADE_TURNS))
     ahead = ahead - centre(ahead, thing)
     spread = centre(ahead.square(), thing) ** 0.5
-    return (ahead > spread * draws.uniform(-0.8, 1.0)).float()[None, None]
+    return (ahead > spread * draws.uniform(*_SHADE_STARTS)).float()[None, None]
 
 
 def thrown_outline(thing: Tensor, draws: Draws) -> Tensor:
     """Where the shadow of a (1, 1, H, W) outline falls: on the ground that it stands on, or on a wall behind it."""
     y, x = draws.grid(thing.shape[2:])
     rows = (thing[0, 0].amax(1) > 0.5).nonzero()
-    if draws.chance(0.35) or not len(rows):
-        source = [x + draws.uniform(-0.3, 0.3), y + draws.uniform(-0.25, 0.1)]
+    if draws.chance(_WALL_SHARE) or not len(rows):
+        source = [x + draws.uniform(*_WALL_SHIFTS_ACROSS), y + draws.uniform(*_WALL_SHIFTS_UP)]
     else:
-        foot = y[rows[-1, 0]] - draws.uniform(0, 0.15)
-        height = (foot - y) / (draws.choice([1, 1, -1]) * draws.uniform(0.2, 0.8))
-        source = [x + draws.uniform(-1.5, 1.5) * height, foot - height]
+        foot = y[rows[-1, 0]] - draws.uniform(*_FOOT_OVERLAPS)
+        height = (foot - y) / (draws.choice(_GROUND_DIRECTIONS) * draws.uniform(*_FORESHORTENINGS))
+        source = [x + draws.uniform(*_LEANS) * height, foot - height]
     grid = torch.stack(torch.broadcast_tensors(*source), dim=-1)
     return functional.grid_sample(thing, grid[None], align_corners=False)
