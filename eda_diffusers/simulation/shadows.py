@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..ops.draws import Draws
-from ..ops.filters import blur, power
+from ..ops.filters import blur, power, resize
 
 _GAMMA = 2.2
 _SKY_TINT = (0.65, 0.0, -1.0)
@@ -27,6 +27,17 @@ _MOST_LIMBS, _LIMB_OFFSETS = 5, (-0.1, 0.1)
 """As on a hand, limbs start a little to the side of one another."""
 _LIMB_LENGTHS, _LIMB_RADII = (0.3, 2.5), (0.025, 0.2)
 """From a finger to an arm or a pole that runs out of the photo."""
+
+_CROWN_FRINGES = (0.01, 0.08)
+"""The width over which a crown thins out, as a share of the photo's side."""
+_LEAST_COVER = 0.05
+"""No stray leaf hangs where the crown is thinner than this."""
+_CLUMP_SIZES, _TWIG_SIZE, _TWIG_WEIGHT = (0.02, 0.1), 0.35, 0.6
+"""Leaves hang in clumps of such a share of the photo's side, which have finer and fainter gaps of their own."""
+_CROWN_DENSITIES, _CLEAR_SKY = (0.2, 1.8), -3.0
+"""In standard deviations of the clumps: from a crown that lets two fifths of the sun through to a dense one."""
+_GROUND_SQUASHES = (1.0, 3.0)
+"""Ground is seen at a slant, so dapples are this many times wider than high."""
 
 _WALL_SHARE, _WALL_SHIFTS_ACROSS, _WALL_SHIFTS_UP = 0.35, (-0.3, 0.3), (-0.25, 0.1)
 """On a wall, a shadow is its thing's outline moved, and mostly down, since most light comes from above."""
@@ -125,6 +136,18 @@ def _limbs(y: Tensor, x: Tensor, draws: Draws) -> Tensor:
         past_ends = ahead - ahead.clamp(0, draws.uniform(*_LIMB_LENGTHS))
         region |= past_ends.hypot(aside) < draws.log_uniform(*_LIMB_RADII)
     return region
+
+
+def dappled(outline: Tensor, draws: Draws) -> Tensor:
+    """A (1, 1, H, W) outline as a tree's crown: ragged at its fringe, and with gaps that the sun shines through."""
+    height, width = outline.shape[2:]
+    side, tall = max(height, width), (round(height * draws.uniform(*_GROUND_SQUASHES)), width)
+    size = side * draws.log_uniform(*_CLUMP_SIZES)
+    clumps = draws.smooth(tall, size) + _TWIG_WEIGHT * draws.smooth(tall, _TWIG_SIZE * size)
+    clumps = resize(clumps[None] / math.hypot(1, _TWIG_WEIGHT), (height, width))
+    cover = blur(outline, side * draws.log_uniform(*_CROWN_FRINGES))
+    density = _CLEAR_SKY + (draws.uniform(*_CROWN_DENSITIES) - _CLEAR_SKY) * cover.sqrt()
+    return ((clumps < density) & (cover > _LEAST_COVER)).float()
 
 
 def far_side(thing: Tensor, thrown: Tensor, draws: Draws) -> Tensor:

@@ -12,7 +12,7 @@ from ...ops.filters import blur, power, resize
 from ...ops.log_domain import from_log, to_log
 from ...simulation.floors import patterned
 from ...simulation.pages import photograph, printed_page
-from ...simulation.shadows import Shadow, far_side, silhouette, thrown_outline
+from ...simulation.shadows import Shadow, dappled, far_side, silhouette, thrown_outline
 from ...training.data import random_crop
 from .library import STORED_SIDE, Library
 from .paper import ink_of
@@ -32,6 +32,10 @@ _THING_SHARE, _DARK_THING_SHARE = 0.4, 0.5
 """Of made-up shadows: those whose cause stands in the photo; and of such things, the dark ones."""
 _OWN_SHADE_SHARE, _OWN_SHADE_SOFTNESS = 0.7, (0.002, 0.03)
 """Of pale things: those whose far side is in shade, with an edge from a box's to a ball's."""
+_TREE_SHARE, _TREE_SOFTNESS = 0.25, (0.003, 0.02)
+"""Of shadows whose cause is out of view: a tree's, which is soft since its leaves are far from the ground."""
+_DAPPLE_MASK_BLURS = (0.0, 0.025)
+"""As shares of the photo's side. Some people mark each dapple, and others the whole patch."""
 _PALE = 0.3
 """On a darker thing, shade cannot be told from its colour, and a box would learn to bleach it."""
 
@@ -141,7 +145,13 @@ class Scenes:
 
     def under_shadow(self, surface: Tensor, draws: Draws) -> Pair:
         """The shadow is of something out of view."""
-        degraded, matte = Shadow.random(draws).cast(surface, self.outline(draws), draws)
+        shadow, outline = Shadow.random(draws), self.outline(draws)
+        if draws.chance(_TREE_SHARE):
+            shadow = replace(shadow, softness=draws.log_uniform(*_TREE_SOFTNESS))
+            degraded, matte = shadow.cast(surface, dappled(outline, draws), draws)
+            matte = blur(matte, self.size * draws.uniform(*_DAPPLE_MASK_BLURS))
+        else:
+            degraded, matte = shadow.cast(surface, outline, draws)
         return Pair(surface, degraded, (matte > _IN_SHADOW).float())
 
     def made_up_pair(self, surface: Tensor, draws: Draws, is_marked: bool = False) -> Pair:

@@ -6,7 +6,7 @@ import torch
 from eda_diffusers.ops.draws import Draws
 from eda_diffusers.ops.filters import dilate, erode, resize
 from eda_diffusers.simulation.floors import patterned
-from eda_diffusers.simulation.shadows import far_side
+from eda_diffusers.simulation.shadows import dappled, far_side
 from eda_diffusers.tasks.shadow.batches import MaskSource, to_remove
 from eda_diffusers.tasks.shadow.library import STORED_SIDE, Library
 from eda_diffusers.tasks.shadow.scenes import Scenes
@@ -32,6 +32,14 @@ def test_a_things_shaded_side_faces_its_shadow(seed):
     thing[..., 24:40, 16:32] = 1
     shaded = far_side(thing, thing.roll(24, 3), Draws(seed)) * thing
     assert shaded[..., 31].sum() > shaded[..., 16].sum() + 4
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_crown_has_gaps_and_stays_near_its_outline(seed):
+    outline = torch.zeros(1, 1, 128, 128)
+    outline[..., :64] = 1
+    crown = dappled(outline, Draws(seed))
+    assert 0.45 < crown[..., :64].mean() < 1 and not crown[..., 84:].any()
 
 
 def scenes_with_a_disc(brightness):
