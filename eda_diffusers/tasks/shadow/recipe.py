@@ -153,11 +153,11 @@ def _finished(pipeline: Any, drawn: ShadowBatch, draws: Draws) -> Batch:
     clean, residual, counted = drawn.clean.float(), drawn.noise.float(), drawn.weight.float()
     truth, mask, ink = (drawn.condition[name].float() for name in ("mask", "hint", "ink"))
     degraded, is_page = clean + residual, source == MaskSource.PAGE
-    found, is_selected = task.find(from_log(degraded)), source == MaskSource.SELECTED
-    own_masks = _own_masks(task, degraded, found, mask, truth, is_selected)
-    mask = torch.where(is_selected | (source == MaskSource.FOUND), own_masks, mask)
+    found, is_unaided = task.find(from_log(degraded)), source == MaskSource.FOUND
+    own_masks = _own_masks(task, degraded, found, mask, truth, is_unaided)
+    mask = torch.where(is_unaided | (source == MaskSource.SELECTED), own_masks, mask)
     with full_precision(clean):
-        settings = ~is_page & (source != MaskSource.FOUND), is_page, ink
+        settings = ~is_page & ~is_unaided, is_page, ink
         # Away from its shadow a real pair differs by noise and exposure, and deep inside by highlights that the
         # shadowed photo never had. Neither is part of the degradation.
         regions = task.conditions(truth, *settings)
@@ -173,12 +173,13 @@ def _finished(pipeline: Any, drawn: ShadowBatch, draws: Draws) -> Batch:
 
 
 def _own_masks(
-    task: ShadowTask, light: Tensor, found: Found, hint: Tensor, truth: Tensor, is_selected: Tensor
+    task: ShadowTask, light: Tensor, found: Found, hint: Tensor, truth: Tensor, is_unaided: Tensor
 ) -> Tensor:
-    """What the finder finds or the selector makes of the hint, or else the truth where that is mostly wrong."""
-    selected = probability(task.selector(light, found, hint, torch.zeros_like(is_selected)))
+    """The model's mask, unaided or from the hint, or else the truth where that is mostly wrong."""
+    chance = resize(found.shadow, truth.shape[2:]).sigmoid()
+    selected = probability(task.selector(light, found, torch.where(is_unaided, chance > 0.5, hint), is_unaided))
     torch.clear_autocast_cache()  # It holds copies of their weights that carry no gradient.
-    mask = torch.where(is_selected, selected, resize(found.shadow, truth.shape[2:]).sigmoid())
+    mask = torch.where(is_unaided, (chance + selected) / 2, selected)
     shared, joint = (part.sum((2, 3), keepdim=True) for part in (mask * truth, mask.maximum(truth)))
     return torch.where(shared > _USABLE_OVERLAP * joint, mask, truth)
 
