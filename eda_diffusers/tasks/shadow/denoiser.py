@@ -15,11 +15,13 @@ from .cues import FOLD, EdgeRatios, appearance, edge_ratios
 from .materials import MATERIAL_CHANNELS
 
 _PIXELS = FOLD**2
-_PAGE_INPUTS, _PAGE_OUTPUTS = 14, 4
-GAINED_CHANNELS = _PAGE_INPUTS + MATERIAL_CHANNELS, _PAGE_OUTPUTS
+_PAGE_INPUTS = 14
+_FIRST_HEADS = {"matte": _PIXELS, "colour": 3, "trust": 2, "tone": 1, "evening": 2}
+_GAINED_HEADS = {"paper": 4, "levelling": 1, "example": 1}
+_HEAD_CHANNELS = _FIRST_HEADS | _GAINED_HEADS
+GAINED_CHANNELS = _PAGE_INPUTS + MATERIAL_CHANNELS, sum(_GAINED_HEADS.values())
 """The last inputs and outputs. A network of layout 1 lacks them."""
 IN_CHANNELS = 2 * _PIXELS + 16 + _PAGE_INPUTS + MATERIAL_CHANNELS
-_HEAD_CHANNELS = {"matte": _PIXELS, "colour": 3, "trust": 2, "tone": 1, "evening": 2, "paper": _PAGE_OUTPUTS}
 OUT_CHANNELS = sum(_HEAD_CHANNELS.values())
 
 _TINT_EMPHASIS = 2.0
@@ -30,6 +32,12 @@ _COLOUR_UNIT, _LAST_COLOUR_UNIT = 0.25, 0.05
 _TONE_UNIT, _TONE_PIXELS = 0.2, 6.0
 _FINE_PIXELS, _BROAD_PIXELS = 1.0, 3.5
 """The two scales at which the edge is evened out."""
+_LEVELLING_BLOCKS = 4.0
+"""How far a block looks for examples of its surface: past a leaf's shadow, or a penumbra."""
+_MASKED_EXAMPLE_ODDS = -2.0
+"""In the logarithm. What was never in shadow is the better example, until the network says otherwise."""
+_EXAMPLE_ODDS_RANGE = 4.0
+"""A vote is held within this, so that every block keeps some weight to divide by."""
 
 
 class Cues(NamedTuple):
@@ -57,6 +65,10 @@ class Heads(NamedTuple):
     """How much fine and broad detail to smooth away along the edge."""
     paper: Tensor
     """For each 2×2 pixels of a page: what to add to the log odds that they are bare paper."""
+    levelling: Tensor
+    """How far to bring a block's colour to that of the examples around it."""
+    example: Tensor
+    """What to add to the log odds that a block shows how the surface looks in the light."""
 
 
 def features(x: Tensor, cues: Cues, condition: dict[str, Tensor]) -> Tensor:
@@ -94,6 +106,7 @@ def degradation(outputs: Tensor, x: Tensor, left: Tensor, cues: Cues, condition:
     """The log of the shadow that x holds."""
     heads = Heads(*outputs.split(list(_HEAD_CHANNELS.values()), dim=1))
     lit = x - _matte(heads.matte, condition["mask"]) * _depth(heads, x, left, cues.ratios)
+    lit = lit - _patchiness(lit, heads, condition["mask"])
     shadow = (x - _evened(lit, heads.evening, condition["edge"])) * condition["support"]
     return shadow.lerp(resize(_page_shading(heads.paper, cues), x.shape[2:]), condition["is_page"])
 
@@ -110,6 +123,14 @@ def _depth(heads: Heads, x: Tensor, left: Tensor, ratios: EdgeRatios) -> Tensor:
     depth, tone = resize(torch.cat([depth, heads.tone], dim=1), x.shape[2:]).split([3, 1], dim=1)
     brightness = x.mean(1, keepdim=True)
     return depth + _TONE_UNIT * left * tone * (brightness - blur(brightness, _TONE_PIXELS))
+
+
+def _patchiness(lit: Tensor, heads: Heads, mask: Tensor) -> Tensor:
+    """What a matte of one colour leaves on an even surface, such as dapples and a tinted rim. Zero finds none."""
+    blocks, masked = (functional.avg_pool2d(layer, FOLD) for layer in (lit, mask))
+    odds = (_EXAMPLE_ODDS_RANGE * heads.example.tanh() + _MASKED_EXAMPLE_ODDS * masked).exp()
+    weighted, weight = blur(torch.cat([blocks * odds, odds], dim=1), _LEVELLING_BLOCKS).split([3, 1], dim=1)
+    return resize(heads.levelling.tanh() * (blocks - weighted / weight), lit.shape[2:])
 
 
 def _evened(lit: Tensor, evening: Tensor, edge: Tensor) -> Tensor:
