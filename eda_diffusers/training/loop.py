@@ -149,9 +149,11 @@ class _Launch:
         self.validate()
 
     def _bar(self) -> Any:
+        """It starts at the share of the clock that loading took, which would otherwise pass for fast progress."""
+        done, _ = self._agree([])
         return tqdm(
             total=1.0,
-            initial=min(self.first, 1),
+            initial=min(done, 1),
             disable=not self.accelerator.is_main_process,
             mininterval=1.0 if sys.stderr.isatty() else _SECONDS_BETWEEN_LINES,
             miniters=0,

@@ -81,6 +81,13 @@ def test_the_time_budget_ends_a_run(pairs, tmp_path):
     assert state_of(tmp_path / "out")["step"] < 20_000 and (tmp_path / "out" / "model_index.json").exists()
 
 
+def test_the_bar_starts_at_the_time_that_loading_took(pairs, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("eda_diffusers.training.loop._Launch.minutes", lambda _: 2.0)
+    run(RestorationRecipe, tmp_path / "out", f"{TINY} --max_minutes 5 --max_train_steps 1 --train_data_dir", pairs)
+    first_bar = capsys.readouterr().err.partition("%|")[0]
+    assert first_bar.endswith(" 40")
+
+
 def test_two_processes_share_the_work(pairs, tmp_path):
     flags = f"{TINY} --keep last --max_train_steps 4 --gradient_accumulation_steps 2 --train_data_dir"
     in_two_processes(
