@@ -15,6 +15,8 @@ _EXACT_FIT = 0.6
 """Against their refined forms, exact masks follow edges about as well, and boxes and wide masks under half as well."""
 _STROKE_AREA = 0.5
 """A hint with less than this share of its shadow's area is a stroke, whose outline may follow texture by chance."""
+_GAP_RADIUS = 8
+"""In working pixels. A spot of sun under a tree is smaller, and a pale surface that the selector misses is larger."""
 
 
 def regions_with(chance: Tensor, marks: Tensor, least: float = 0) -> Tensor:
@@ -26,9 +28,15 @@ def regions_with(chance: Tensor, marks: Tensor, least: float = 0) -> Tensor:
 
 
 def is_exact(hint: Tensor, refined: Tensor, light: Tensor) -> bool:
-    """Whether a user's mask is better left as it is than refined, on a photo whose logarithm is `light`."""
+    """Whether a user's outline is better kept than refined, on a photo whose logarithm is `light`."""
     is_stroke = hint.sum() < _STROKE_AREA * refined.sum()
     return not is_stroke and _edge_fit(hint, light) >= _EXACT_FIT * _edge_fit(refined, light)
+
+
+def without_gaps(hint: Tensor, refined: Tensor) -> Tensor:
+    """A user's mask, less the lit spots in its shadow. People outline a tree's shadow, and leave those in."""
+    closed = erode(dilate(refined, _GAP_RADIUS), _GAP_RADIUS)
+    return hint * (1 - (closed - refined))
 
 
 def _edge_fit(mask: Tensor, light: Tensor) -> float:

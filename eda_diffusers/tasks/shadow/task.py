@@ -20,7 +20,7 @@ from . import OPTIONS, denoiser
 from .finder import DinoFinder, Found, ResNetFinder
 from .materials import Materials
 from .paper import ink_of, is_already_white
-from .regions import LIKELY, is_exact, regions_with
+from .regions import LIKELY, is_exact, regions_with, without_gaps
 from .relight import relight
 from .selector import Selector, click_at, probability
 
@@ -123,12 +123,12 @@ class ShadowTask(Task):
         return regions_with((resize(found.shadow, photo.shape[2:]).sigmoid() + selected) / 2, marked)
 
     def select(self, photo: Tensor, found: Found, hint: Tensor | None, clicks: list[tuple[float, float]]) -> Tensor:
-        """The shadows that a mask and clicks mean, and no others. An exact mask is taken as it is."""
+        """The shadows that a mask and clicks mean, and no others. An exact mask keeps its outline."""
         masks = [torch.zeros_like(photo[:, :1])]
         if hint is not None and hint.any():
             hint = hint.to(self.device)
             refined = regions_with(self._meant(photo, found, hint, is_click=False), hint > LIKELY)
-            masks.append(hint if is_exact(hint, refined, to_log(photo)) else refined)
+            masks.append(without_gaps(hint, refined) if is_exact(hint, refined, to_log(photo)) else refined)
         for x, y in clicks:
             disc = click_at(x, y, photo)
             chance = self._meant(photo, found, disc, is_click=True)

@@ -10,6 +10,7 @@ from eda_diffusers.ops.draws import Draws
 from eda_diffusers.ops.filters import blur
 from eda_diffusers.simulation.pages import printed_page
 from eda_diffusers.simulation.samples import sample_photos
+from eda_diffusers.simulation.shadows import dappled
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
@@ -202,6 +203,16 @@ def test_an_exact_mask_is_never_cut_back(shadow, gravel):
     image = shade(gravel, mask) * np.where(stain[..., None], np.float32([1, 0.3, 0.3]), 1)
     used = shadow(image, mask=mask, return_masks=True).masks[0] > 0
     assert used[stain].mean() > 0.98 and used[mask].mean() > 0.98
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_outline_around_a_trees_shadow_spares_the_spots_of_sun(shadow, gravel, seed):
+    y, x = np.ogrid[:512, :512]
+    crown = np.hypot(x - 256, y - 256) < 170
+    leaves = dappled(torch.from_numpy(crown).float()[None, None], Draws(seed))[0, 0].numpy()
+    shaded = shade(gravel, leaves, softness=4)
+    outlined, unaided = (psnr(shadow(shaded, mask=mask).images[0], gravel) for mask in (crown, None))
+    assert outlined > unaided - 4 > psnr(shaded, gravel) + 5
 
 
 def test_an_exact_mask_may_end_at_a_darker_background(shadow, gravel):
