@@ -36,7 +36,8 @@ def is_exact(hint: Tensor, refined: Tensor, light: Tensor) -> bool:
 def without_gaps(hint: Tensor, refined: Tensor) -> Tensor:
     """A user's mask, less the lit spots in its shadow. People outline a tree's shadow, and leave those in."""
     closed = erode(dilate(refined, _GAP_RADIUS), _GAP_RADIUS)
-    return hint * (1 - (closed - refined))
+    disputed = (hint - refined).clamp(min=0)
+    return hint - disputed.minimum(closed - refined)
 
 
 def _edge_fit(mask: Tensor, light: Tensor) -> float:
